@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from agentsrt.agents.connections import Connection, Connections
-from agentsrt.agents.door import Door
+from agentsrt.agents.dispatch import Door
 from agentsrt.agents.mcp import callback
 from agentsrt.agents.mcp.client import McpClient
 from agentsrt.agents.mcp.records import Transport

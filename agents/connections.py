@@ -7,8 +7,8 @@ import msgspec
 from msgspec.structs import replace
 from starlette.requests import Request
 
+from agentsrt.runtime.calls.copying import pack, unpack
 from agentsrt.runtime.context import ActorContext
-from agentsrt.runtime.copying import pack, unpack
 from agentsrt.runtime.web_socket import WebSocket, send_to_all
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from starlette.requests import Request
 
 from agentsrt.agents.connections import Connection
-from agentsrt.runtime.tasks import current_instance
+from agentsrt.runtime.instance.tasks import current_instance
 
 if TYPE_CHECKING:
     from agentsrt.agents.agent import Agent

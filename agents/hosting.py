@@ -12,15 +12,15 @@ from typing import TypeVar
 from starlette.types import ASGIApp
 
 from agentsrt.agents.app import App
-from agentsrt.agents.site import AppSite
+from agentsrt.agents.router import AppSite
 from agentsrt.runtime.actor import Actor
 from agentsrt.runtime.backend.interface import NodeBackend
 from agentsrt.runtime.backend.local import LocalBackend
 from agentsrt.runtime.backend.real_disk import RealDisk
-from agentsrt.runtime.endings import Ending
+from agentsrt.runtime.diagnostics.stalls import watch_for_stalls
 from agentsrt.runtime.identity import ActorId
+from agentsrt.runtime.instance.endings import Ending
 from agentsrt.runtime.node import Node, open_node
-from agentsrt.runtime.stalls import watch_for_stalls
 from agentsrt.runtime.world import World
 
 A = TypeVar("A", bound=Actor)

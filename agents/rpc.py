@@ -12,8 +12,8 @@ import msgspec
 
 from agentsrt.agents import wire
 from agentsrt.agents.connections import Connection
-from agentsrt.runtime.logs import log
-from agentsrt.runtime.signatures import Signature
+from agentsrt.runtime.calls.signatures import Signature
+from agentsrt.runtime.diagnostics.logs import log
 
 if TYPE_CHECKING:
     from agentsrt.agents.agent import Agent

@@ -7,10 +7,10 @@ import msgspec
 
 from agentsrt.agents.paths import SUB_SEGMENT, kebab_case
 from agentsrt.runtime.actor import Actor, stored_name
+from agentsrt.runtime.calls.stubs import ensure_started
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.errors import InvalidNameError, UnknownClassError
 from agentsrt.runtime.storage.sql import Table
-from agentsrt.runtime.stubs import ensure_started
 
 A = TypeVar("A", bound=Actor)
 

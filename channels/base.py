@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from agentsrt.agents.chat.messages import Message
+from agentsrt.agents.chat.messages.message import Message
 from agentsrt.channels.identity import Identity, Participant
 from agentsrt.channels.sockets import ChannelSocket
 from agentsrt.channels.turns import ChannelTurn

@@ -10,10 +10,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agentsrt.agents.chat.agent import AIChatAgent
-from agentsrt.agents.chat.engine import Engine
-from agentsrt.agents.chat.messages import Message, Part, tool_parts
+from agentsrt.agents.chat.messages.message import Message, Part, tool_parts
 from agentsrt.agents.chat.results import ClientTool
-from agentsrt.agents.chat.turns import Turn
+from agentsrt.agents.chat.turns.engine import Engine
+from agentsrt.agents.chat.turns.queue import Turn
 from agentsrt.channels.base import Channel, Endpoint
 from agentsrt.channels.conversations import Conversations
 from agentsrt.channels.identity import IDENTITY_KEY, Identity
@@ -22,7 +22,7 @@ from agentsrt.channels.seen_events import SeenEvents
 from agentsrt.channels.sockets import ChannelSockets
 from agentsrt.channels.tracker import Tracker
 from agentsrt.channels.turns import ChannelTurn, ChannelTurns
-from agentsrt.runtime.logs import log_error
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.sockets import INTERNAL_ERROR, POLICY_VIOLATION
 from agentsrt.runtime.web_socket import WebSocket, is_web_socket
 

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from agentsrt.agents.chat.messages import Message, Part
-from agentsrt.agents.chat.run import Run
+from agentsrt.agents.chat.messages.message import Message, Part
+from agentsrt.agents.chat.turns.run import Run
 
 
 class ResponseStream:

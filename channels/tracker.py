@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentsrt.agents.chat.engine import Engine
-from agentsrt.agents.chat.messages import Message, tool_parts
+from agentsrt.agents.chat.messages.message import Message, tool_parts
 from agentsrt.agents.chat.results import ChatResult
-from agentsrt.agents.chat.run import Run
-from agentsrt.agents.chat.turns import Turn
-from agentsrt.agents.chat.viewers import Watcher
+from agentsrt.agents.chat.turns.engine import Engine
+from agentsrt.agents.chat.turns.listener import Watcher
+from agentsrt.agents.chat.turns.queue import Turn
+from agentsrt.agents.chat.turns.run import Run
 from agentsrt.channels.responses import ResponseStream
 from agentsrt.channels.turns import ChannelTurn, TurnOutcome
 

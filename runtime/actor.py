@@ -8,8 +8,8 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 if TYPE_CHECKING:
-    from agentsrt.runtime.alarm import AlarmInfo
     from agentsrt.runtime.context import ActorContext
+    from agentsrt.runtime.instance.alarm import AlarmInfo
     from agentsrt.runtime.web_socket import WebSocket
 
 

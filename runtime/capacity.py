@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from agentsrt.runtime.endings import Ending, fate_of
 from agentsrt.runtime.errors import OverloadedError
+from agentsrt.runtime.instance.endings import Ending, fate_of
 
 if TYPE_CHECKING:
-    from agentsrt.runtime.instance import Instance
+    from agentsrt.runtime.instance.instance import Instance
 
 
 class Capacity:

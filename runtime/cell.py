@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from agentsrt.runtime.endings import Fate
 from agentsrt.runtime.errors import ConnectionLostError, OverloadedError
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.instance import Instance
-from agentsrt.runtime.mailbox import Event
+from agentsrt.runtime.instance.endings import Fate
+from agentsrt.runtime.instance.instance import Instance
+from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.sockets import (
     ABNORMAL_CLOSURE,
     INTERNAL_ERROR,

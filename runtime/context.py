@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar, TypeVarTuple, cast
 from starlette.requests import Request
 
 from agentsrt.runtime.actor import Actor, stored_name
-from agentsrt.runtime.endings import Ending, Fate, fate_of, reset_by
+from agentsrt.runtime.calls.stubs import Route, Stub
 from agentsrt.runtime.errors import AbortedError, UnknownClassError
-from agentsrt.runtime.facets import Facets
+from agentsrt.runtime.instance.endings import Ending, Fate, fate_of, reset_by
+from agentsrt.runtime.instance.facets import Facets
 from agentsrt.runtime.storage.storage import Storage
-from agentsrt.runtime.stubs import Route, Stub
 from agentsrt.runtime.web_socket import WebSocket
 
 if TYPE_CHECKING:
     import httpx2
 
-    from agentsrt.runtime.instance import Instance
+    from agentsrt.runtime.instance.instance import Instance
 
 A = TypeVar("A", bound=Actor)
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 import trio
 
-from agentsrt.runtime.tasks import current_instance
+from agentsrt.runtime.instance.tasks import current_instance
 from agentsrt.runtime.world import World
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 import httpx2
 
 if TYPE_CHECKING:
-    from agentsrt.runtime.instance import Instance
+    from agentsrt.runtime.instance.instance import Instance
 
 MAX_CONNECTIONS = 1000
 MAX_IDLE_CONNECTIONS = 100

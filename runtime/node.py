@@ -12,16 +12,16 @@ import trio
 
 from agentsrt.runtime.actor import Actor, stored_name
 from agentsrt.runtime.backend.interface import NodeBackend
+from agentsrt.runtime.calls.stubs import Route, Router, Stub
 from agentsrt.runtime.capacity import Capacity
 from agentsrt.runtime.cell import Cell
-from agentsrt.runtime.counters import Counters
-from agentsrt.runtime.endings import Ending, Fate, fate_of
+from agentsrt.runtime.diagnostics.counters import Counters
 from agentsrt.runtime.errors import ConnectionLostError, InvalidNameError, UnknownClassError
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.instance import Instance
+from agentsrt.runtime.instance.endings import Ending, Fate, fate_of
+from agentsrt.runtime.instance.instance import Instance
 from agentsrt.runtime.settings import Settings
 from agentsrt.runtime.sockets import SERVICE_RESTART
-from agentsrt.runtime.stubs import Route, Router, Stub
 from agentsrt.runtime.waker import Waker
 from agentsrt.runtime.world import World
 

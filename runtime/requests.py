@@ -12,12 +12,12 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Scope
 
 from agentsrt.runtime.errors import ConnectionLostError
-from agentsrt.runtime.mailbox import Event
+from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.sockets import Socket
 from agentsrt.runtime.waiting import Reply
 
 if TYPE_CHECKING:
-    from agentsrt.runtime.instance import Instance
+    from agentsrt.runtime.instance.instance import Instance
 
 SOCKET_KEY = "agentsrt.socket"
 """In the scope of a request that asks for a WebSocket. Its type is still "http"."""

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import msgspec
 import trio
 
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.logs import log_error
 from agentsrt.runtime.waiting import Nudge
 
 if TYPE_CHECKING:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from starlette.requests import Request
 
-from agentsrt.runtime.copying import pack, unpack
+from agentsrt.runtime.calls.copying import pack, unpack
 from agentsrt.runtime.errors import LimitError
 from agentsrt.runtime.requests import socket_of
 from agentsrt.runtime.sockets import NORMAL_CLOSURE, SENDABLE_CODES, Socket, outbox_size
 
 if TYPE_CHECKING:
-    from agentsrt.runtime.instance import Instance
+    from agentsrt.runtime.instance.instance import Instance
 
 
 class WebSocket:

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from agentsrt.runtime.actor import Actor
-from agentsrt.runtime.alarm import AlarmInfo
 from agentsrt.runtime.context import ActorContext
-from agentsrt.runtime.logs import log, log_error
+from agentsrt.runtime.diagnostics.logs import log, log_error
+from agentsrt.runtime.instance.alarm import AlarmInfo
 from agentsrt.scheduler.callbacks import Callback
 from agentsrt.scheduler.events import LoggingObservability, Observability, ObservabilityEvent
 from agentsrt.scheduler.fiber_table import (

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import msgspec
 
 from agentsrt.runtime.actor import Actor
+from agentsrt.runtime.calls.signatures import Signature
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import CopyError, UnknownMethodError
-from agentsrt.runtime.logs import log
-from agentsrt.runtime.signatures import Signature
 
 Callback = str | Callable[..., object]
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from agentsrt.runtime.logs import log
+from agentsrt.runtime.diagnostics.logs import log
 
 _TROUBLE = (":error", ":failed", ":exhausted", "_warning", ":slow_dispatch", ":memory_limit_reset")
 _MILESTONES = ("connect", "disconnect", "destroy")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from agentsrt.runtime.logs import log, log_error
+from agentsrt.runtime.diagnostics.logs import log, log_error
 from agentsrt.scheduler.failures import Failure, classify, cut_off_delay, describe
 from agentsrt.scheduler.jobs import Handler, Job, Jobs
 from agentsrt.scheduler.retry import run_with_retries

@@ -11,9 +11,9 @@ import agentsrt
 
 def test_a_program_gets_exactly_the_names_that_a_type_checker_sees():
     declared = {
-        alias.name: getattr(import_module(node.module), alias.name)
-        for node in ast.walk(ast.parse(Path(agentsrt.__file__).read_text()))
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("agentsrt.")
+        alias.name: getattr(import_module(f"agentsrt.{node.module}"), alias.name)
+        for node in ast.walk(ast.parse(Path(agentsrt.__file__).with_suffix(".pyi").read_text()))
+        if isinstance(node, ast.ImportFrom)
         for alias in node.names
     }
     assert {name: getattr(agentsrt, name) for name in agentsrt.__all__} == declared

@@ -7,18 +7,18 @@ from typing import Any, ClassVar, cast
 from agentsrt.agents import wire
 from agentsrt.agents.agent import State
 from agentsrt.agents.chat.agent import AIChatAgent
-from agentsrt.agents.chat.chunks import Chunk
 from agentsrt.agents.chat.context import ChatContext
-from agentsrt.agents.chat.engine import Engine
-from agentsrt.agents.chat.messages import Message
+from agentsrt.agents.chat.messages.chunks import Chunk
+from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.chat.results import ChatResult, ErrorStage
-from agentsrt.agents.chat.tools import Tool
-from agentsrt.agents.chat.turns import Turn
+from agentsrt.agents.chat.turns.engine import Engine
+from agentsrt.agents.chat.turns.queue import Turn
 from agentsrt.agents.models.interface import Model, ModelEvent
 from agentsrt.agents.overrides import check_hooks
 from agentsrt.agents.rpc import rpc
+from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.context import ActorContext
-from agentsrt.runtime.logs import log_error
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.think import hooks
 from agentsrt.think.code_mode.executions import Executions
 from agentsrt.think.delegation.agent_tool import task_text

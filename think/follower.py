@@ -5,9 +5,9 @@ from collections import OrderedDict
 import msgspec
 import trio
 
-from agentsrt.agents.chat.engine import Engine
-from agentsrt.agents.chat.run import Run
-from agentsrt.agents.chat.viewers import Watcher
+from agentsrt.agents.chat.turns.engine import Engine
+from agentsrt.agents.chat.turns.listener import Watcher
+from agentsrt.agents.chat.turns.run import Run
 
 MAX_RUNS_KEPT = 16
 """A run that has ended stays readable, since its reader may be a few chunks behind."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING, Any
 
-from agentsrt.agents.chat.running_call import current_tool_call
-from agentsrt.agents.chat.tools import Input, Tool
+from agentsrt.agents.tools.running_call import current_tool_call
+from agentsrt.agents.tools.tool import Input, Tool
 from agentsrt.think.hooks import ToolCallContext, ToolCallResult, ToolDecision
 
 if TYPE_CHECKING:

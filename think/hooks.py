@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from agentsrt.agents.chat.messages import Message, ToolCallView
+from agentsrt.agents.chat.messages.message import Message, ToolCallView
 from agentsrt.agents.chat.results import ErrorStage
-from agentsrt.agents.chat.tools import Tool
 from agentsrt.agents.models.interface import FinishReason, Model, ModelMessage, Usage
+from agentsrt.agents.tools.tool import Tool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,11 +10,10 @@ from msgspec.structs import replace
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.context import ChatContext
-from agentsrt.agents.chat.loop import Loop
-from agentsrt.agents.chat.messages import Message, ToolCallView, tool_parts
-from agentsrt.agents.chat.step import Step
-from agentsrt.agents.chat.tool_batch import ToolBatch
-from agentsrt.agents.chat.tools import Tool
+from agentsrt.agents.chat.loop.loop import Loop
+from agentsrt.agents.chat.loop.step import Step
+from agentsrt.agents.chat.loop.tool_batch import ToolBatch
+from agentsrt.agents.chat.messages.message import Message, ToolCallView, tool_parts
 from agentsrt.agents.models.interface import (
     Model,
     ModelError,
@@ -25,6 +24,7 @@ from agentsrt.agents.models.interface import (
     Text,
     Usage,
 )
+from agentsrt.agents.tools.tool import Tool
 from agentsrt.think.hooks import StepConfig, StepContext, StepResult, TurnConfig
 from agentsrt.think.observers import Observers
 from agentsrt.think.shorten import with_older_shortened

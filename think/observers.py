@@ -9,7 +9,7 @@ from msgspec import to_builtins
 
 from agentsrt.agents import wire
 from agentsrt.agents.models.interface import ModelEvent
-from agentsrt.runtime.logs import log_error
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.think.hooks import StepResult, ToolCallContext, ToolCallResult, ToolDecision
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.engine import Engine
 from agentsrt.agents.chat.results import ChatResult
-from agentsrt.runtime.logs import log
+from agentsrt.agents.chat.turns.engine import Engine
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.storage.sql import Table
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.messages import Message, Part, is_tool
-from agentsrt.agents.chat.tool_parts import cut
+from agentsrt.agents.chat.messages.message import Message, Part, is_tool
+from agentsrt.agents.chat.messages.tool_states import cut
 
 MESSAGES_KEPT_WHOLE = 4
 MAX_OLD_OUTPUT_CHARS = 500

@@ -13,10 +13,10 @@ import msgspec
 from msgspec.structs import replace
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.engine import Engine
-from agentsrt.agents.chat.messages import MAX_ID_LENGTH, MAX_VALUE_DEPTH, Message
+from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH, MAX_VALUE_DEPTH, Message
 from agentsrt.agents.chat.results import ChatResult
-from agentsrt.agents.chat.turns import Turn
+from agentsrt.agents.chat.turns.engine import Engine
+from agentsrt.agents.chat.turns.queue import Turn
 from agentsrt.runtime.storage.sql import SqlValue, Table
 
 if TYPE_CHECKING:

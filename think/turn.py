@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.chunks import RawChunk
 from agentsrt.agents.chat.context import ChatContext
+from agentsrt.agents.chat.messages.chunks import RawChunk
 from agentsrt.agents.chat.results import ClientTool
-from agentsrt.agents.chat.tools import Tool, declared_tools
 from agentsrt.agents.models.interface import ModelRequest
+from agentsrt.agents.tools.tool import Tool, declared_tools
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.errors import CopyError
-from agentsrt.runtime.logs import log_error
 from agentsrt.think.hooked_tool import HookedTool
 from agentsrt.think.hooks import TurnConfig, TurnContext
 from agentsrt.think.loop import ThinkLoop, history_of

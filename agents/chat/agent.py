@@ -6,16 +6,14 @@ from weakref import WeakValueDictionary
 
 from agentsrt.agents import wire
 from agentsrt.agents.agent import Agent, State
-from agentsrt.agents.chat.browsers import Browsers
-from agentsrt.agents.chat.chunks import Chunk
+from agentsrt.agents.chat.browser.broadcast import Browsers
+from agentsrt.agents.chat.browser.protocol import ChatProtocol
 from agentsrt.agents.chat.context import ChatContext
 from agentsrt.agents.chat.conversation import Conversation
-from agentsrt.agents.chat.driver import current_engine
-from agentsrt.agents.chat.engine import DEFAULT_CONVERSATION, Engine
-from agentsrt.agents.chat.incident import ChatRecovery
-from agentsrt.agents.chat.intake import ChangeMessages
-from agentsrt.agents.chat.messages import MAX_ID_LENGTH, Message, Part
-from agentsrt.agents.chat.protocol import ChatProtocol
+from agentsrt.agents.chat.messages.chunks import Chunk
+from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH, Message, Part
+from agentsrt.agents.chat.messages.tool_states import INTERRUPTED, failed
+from agentsrt.agents.chat.recovery.budget import ChatRecovery
 from agentsrt.agents.chat.results import (
     ChatResult,
     Concurrency,
@@ -23,8 +21,10 @@ from agentsrt.agents.chat.results import (
     RecoveryContext,
     RecoveryOptions,
 )
-from agentsrt.agents.chat.tool_parts import INTERRUPTED, failed
-from agentsrt.agents.chat.turns import Turn, conversations_with_turns
+from agentsrt.agents.chat.turns.driver import current_engine
+from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION, Engine
+from agentsrt.agents.chat.turns.intake import ChangeMessages
+from agentsrt.agents.chat.turns.queue import Turn, conversations_with_turns
 from agentsrt.agents.models.interface import ErrorKind
 from agentsrt.agents.overrides import check_hooks
 from agentsrt.runtime.context import ActorContext

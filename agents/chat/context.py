@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, cast
 import trio
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.chunks import Chunk
-from agentsrt.agents.chat.loop import Loop
-from agentsrt.agents.chat.messages import MAX_VALUE_DEPTH, Message
+from agentsrt.agents.chat.loop.loop import Loop
+from agentsrt.agents.chat.messages.chunks import Chunk
+from agentsrt.agents.chat.messages.message import MAX_VALUE_DEPTH, Message
 from agentsrt.agents.chat.results import ClientTool
-from agentsrt.agents.chat.tools import Tool, declared_tools
 from agentsrt.agents.models.interface import Model, ModelRequest
+from agentsrt.agents.tools.tool import Tool, declared_tools
 
 if TYPE_CHECKING:
-    from agentsrt.agents.chat.engine import Engine
-    from agentsrt.agents.chat.run import Run
+    from agentsrt.agents.chat.turns.engine import Engine
+    from agentsrt.agents.chat.turns.run import Run
 
 
 class ChatContext:

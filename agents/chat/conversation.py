@@ -7,12 +7,12 @@ from typing import Any
 
 import trio
 
-from agentsrt.agents.chat.engine import Engine
-from agentsrt.agents.chat.frames import checked_body
-from agentsrt.agents.chat.intake import ChangeMessages
-from agentsrt.agents.chat.messages import Message
+from agentsrt.agents.chat.browser.frames import checked_body
+from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.chat.results import ChatResult
-from agentsrt.agents.chat.turns import Turn
+from agentsrt.agents.chat.turns.engine import Engine
+from agentsrt.agents.chat.turns.intake import ChangeMessages
+from agentsrt.agents.chat.turns.queue import Turn
 
 
 class Conversation:

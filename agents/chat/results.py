@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from agentsrt.agents.chat.messages import Message, Part
+from agentsrt.agents.chat.messages.message import Message, Part
 from agentsrt.agents.models.interface import Usage
 
 Status = Literal["completed", "error", "aborted", "skipped"]
@@ -30,6 +30,8 @@ class ChatResult(msgspec.Struct, frozen=True):
     continuation: bool = False
     usage: Usage = Usage()
     """Of the model calls that `generate` finished since the turn last started or recovered."""
+    output: Any = None
+    """The validated value, if the turn asked for typed output."""
 
 
 @dataclass(frozen=True, kw_only=True)

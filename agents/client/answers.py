@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat import frames
-from agentsrt.agents.chat.messages import (
+from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.messages.message import (
     INPUT_AVAILABLE,
     UNANSWERED,
     Message,

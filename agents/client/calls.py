@@ -15,8 +15,8 @@ from agentsrt.agents.client.errors import ClientConnectionError, RpcError
 from agentsrt.agents.client.link import Link, Outgoing
 from agentsrt.agents.client.waiting import Changes
 from agentsrt.agents.rpc import _find as find_method
+from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.errors import CopyError, LimitError, UnknownMethodError, again
-from agentsrt.runtime.signatures import Signature
 
 MAX_OPEN_CALLS = 10_000
 MAX_UNREAD_SIZE = 64 * 2**20

@@ -12,9 +12,8 @@ import trio
 from msgspec.structs import replace
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat import frames
-from agentsrt.agents.chat.messages import Message, ToolCallView
-from agentsrt.agents.chat.tools import Tool
+from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.messages.message import Message, ToolCallView
 from agentsrt.agents.client.answers import tool_result
 from agentsrt.agents.client.chat_driver import ChatDriver
 from agentsrt.agents.client.chat_state import ChatStatus
@@ -25,6 +24,7 @@ from agentsrt.agents.client.reply import Reply
 from agentsrt.agents.client.transcript import HistoryStatus
 from agentsrt.agents.client.turn import Stage, Turn
 from agentsrt.agents.client.waiting import background
+from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.errors import LimitError, again
 
 Body = object

@@ -8,15 +8,15 @@ from typing import Any, Self
 import trio
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.messages import Message, ToolCallView
-from agentsrt.agents.chat.tools import Tool
+from agentsrt.agents.chat.messages.message import Message, ToolCallView
 from agentsrt.agents.client.answers import CallKey, tool_result
 from agentsrt.agents.client.chat_state import ChatState
 from agentsrt.agents.client.client import AgentClient
 from agentsrt.agents.client.errors import ChatError, ClientConnectionError
 from agentsrt.agents.client.history import load_history
+from agentsrt.agents.tools.tool import Tool
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import LimitError
-from agentsrt.runtime.logs import log
 
 TICK = 0.25
 TOOL_TIMEOUT = 600

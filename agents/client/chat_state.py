@@ -8,8 +8,8 @@ is worked out afresh from the store after each one, so nothing is lost and nothi
 from typing import Literal
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat import frames
-from agentsrt.agents.chat.messages import Message
+from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.client.answers import Answers, CallKey, tool_result
 from agentsrt.agents.client.errors import ChatError
 from agentsrt.agents.client.history import to_messages

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import trio
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.messages import Message, check_shape
+from agentsrt.agents.chat.messages.message import Message, check_shape
 from agentsrt.agents.client.address import Address
 from agentsrt.agents.client.errors import ChatError
 from agentsrt.runtime.errors import CopyError

@@ -15,8 +15,8 @@ from agentsrt.agents.client.address import Address
 from agentsrt.agents.client.dialing import CLOSE_TIMEOUT, cause_of, dial
 from agentsrt.agents.client.errors import ClientConnectionError
 from agentsrt.agents.client.waiting import Changes, background
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import LimitError, again
-from agentsrt.runtime.logs import log
 
 if TYPE_CHECKING:
     from trio_websocket import CloseReason, WebSocketConnection

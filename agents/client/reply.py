@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from agentsrt.agents.chat.messages import Message, ToolCallView, is_tool
+from agentsrt.agents.chat.messages.message import Message, ToolCallView, is_tool
 from agentsrt.agents.client.transcript import Transcript
 from agentsrt.agents.client.turn import ReplyStatus, Stage, Turn
 from agentsrt.agents.client.waiting import Changes

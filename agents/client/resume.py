@@ -14,9 +14,9 @@ from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 
-from agentsrt.agents.chat import frames
+from agentsrt.agents.chat.browser import frames
 from agentsrt.agents.wire import Frame
-from agentsrt.runtime.logs import log
+from agentsrt.runtime.diagnostics.logs import log
 
 PROBE_TIMEOUT = 5
 IDLE_POLL = 1

@@ -4,8 +4,14 @@ from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 from typing import Literal
 
-from agentsrt.agents.chat.fold import Fold
-from agentsrt.agents.chat.messages import UNANSWERED, Message, has_content, is_settled, tool_parts
+from agentsrt.agents.chat.messages.fold import Fold
+from agentsrt.agents.chat.messages.message import (
+    UNANSWERED,
+    Message,
+    has_content,
+    is_settled,
+    tool_parts,
+)
 from agentsrt.agents.client.errors import ChatError
 from agentsrt.agents.wire import Frame
 

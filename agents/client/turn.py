@@ -6,8 +6,8 @@ from itertools import dropwhile, takewhile
 from typing import Any, Literal
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat import frames
-from agentsrt.agents.chat.messages import Message
+from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.client.transcript import Transcript
 
 ReplyStatus = Literal["completed", "awaiting_tool", "aborted", "skipped"]

@@ -12,7 +12,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.tools import Tool
 from agentsrt.agents.connections import Connections
 from agentsrt.agents.mcp import callback
 from agentsrt.agents.mcp.addresses import check_url
@@ -20,6 +19,7 @@ from agentsrt.agents.mcp.link import CALL_TIMEOUT, CONNECT_TIMEOUT, Link, load_s
 from agentsrt.agents.mcp.records import Registry, RemoteServer, StdioServer, Transport
 from agentsrt.agents.mcp.status import AddedMcpServer, Item, McpError, McpFilter, McpServers
 from agentsrt.agents.mcp.tools import as_tools
+from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.context import ActorContext
 from agentsrt.scheduler.retry import RetryOptions, check_options
 

@@ -3,11 +3,11 @@
 from typing import Any, cast
 
 from agentsrt.agents.agent import Agent
-from agentsrt.agents.chat.tools import Tool
 from agentsrt.agents.mcp.client import WAIT_TIMEOUT
 from agentsrt.agents.mcp.status import McpFilter
 from agentsrt.agents.mcp.tools import as_tools
 from agentsrt.agents.sub_agents import SubAgents
+from agentsrt.agents.tools.tool import Tool
 
 
 class SharedMcp:

@@ -7,8 +7,8 @@ from itertools import count
 from typing import Any
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.tools import Input, Tool
 from agentsrt.agents.mcp.status import Item, McpError
+from agentsrt.agents.tools.tool import Input, Tool
 
 Call = Callable[[str, str, Input], Awaitable[dict[str, Any]]]
 

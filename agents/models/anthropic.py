@@ -9,7 +9,7 @@ import msgspec
 
 from agentsrt.agents.models.anthropic_stream import PROVIDER, MessageReader
 from agentsrt.agents.models.attachments import PDF, Media
-from agentsrt.agents.models.concessions import Concession
+from agentsrt.agents.models.fallbacks import Concession
 from agentsrt.agents.models.history import Dialect, History, Part
 from agentsrt.agents.models.http_model import HttpModel, Reader
 from agentsrt.agents.models.interface import (

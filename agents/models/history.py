@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from agentsrt.agents.models.attachments import Media, attach
-from agentsrt.agents.models.concessions import Concession
 from agentsrt.agents.models.failures import parsed
+from agentsrt.agents.models.fallbacks import Concession
 from agentsrt.agents.models.interface import (
     File,
     ModelMessage,

@@ -12,17 +12,17 @@ from typing import Any, Protocol
 import msgspec
 import trio
 
-from agentsrt.agents.models.concessions import Concession, concessions_for
 from agentsrt.agents.models.echo import EchoFilter
 from agentsrt.agents.models.endpoint import Endpoint
 from agentsrt.agents.models.failures import parsed, provider_error
+from agentsrt.agents.models.fallbacks import Concession, concessions_for
 from agentsrt.agents.models.history import Dialect, History, tidy
 from agentsrt.agents.models.interface import ModelError, ModelEvent, ModelRequest
 from agentsrt.agents.models.sse import ServerEvent
 from agentsrt.agents.models.stand_in import effective, is_simulated
 from agentsrt.runtime.context import ActorContext
-from agentsrt.runtime.logs import log
-from agentsrt.runtime.tasks import current_instance
+from agentsrt.runtime.diagnostics.logs import log
+from agentsrt.runtime.instance.tasks import current_instance
 from agentsrt.scheduler.failures import doubled
 from agentsrt.scheduler.retry import is_number
 

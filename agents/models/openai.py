@@ -5,7 +5,7 @@ from random import Random
 from typing import Any
 
 from agentsrt.agents.models.attachments import PDF, Media
-from agentsrt.agents.models.concessions import Concession
+from agentsrt.agents.models.fallbacks import Concession
 from agentsrt.agents.models.history import Dialect, History
 from agentsrt.agents.models.http_model import HttpModel, Reader
 from agentsrt.agents.models.interface import (

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
-from agentsrt.agents.chat.messages import INPUT_AVAILABLE, Message
+from agentsrt.agents.chat.messages.message import INPUT_AVAILABLE, Message
 from agentsrt.channels.acp import params, rpc, updates
 from agentsrt.channels.acp.attachments import Attachments
 from agentsrt.channels.acp.narrator import Narrator, send

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.messages import Message, Part, is_settled, tool_parts
+from agentsrt.agents.chat.messages.message import Message, Part, is_settled, tool_parts
 from agentsrt.channels.acp import updates
 from agentsrt.channels.acp.attachments import Attachments
 from agentsrt.channels.acp.updates import Update

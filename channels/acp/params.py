@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from agentsrt.agents.chat.messages import Part
+from agentsrt.agents.chat.messages.message import Part
 from agentsrt.channels.acp.rpc import RequestId
 
 MAX_CWD_LENGTH = 4096

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from agentsrt.agents.chat.messages import APPROVAL_REQUESTED, Part
+from agentsrt.agents.chat.messages.message import APPROVAL_REQUESTED, Part
 from agentsrt.channels.acp import rpc, updates
 from agentsrt.channels.sockets import ChannelSocket
 from agentsrt.runtime.storage.sql import Table

@@ -6,8 +6,8 @@ from collections.abc import Container
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from agentsrt.agents.chat.engine import DEFAULT_CONVERSATION
-from agentsrt.agents.chat.messages import MAX_ID_LENGTH
+from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH
+from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION
 from agentsrt.channels.acp import rpc
 from agentsrt.channels.conversations import MAX_LISTED, ConversationInfo
 from agentsrt.runtime.storage.sql import Table

@@ -4,9 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat import messages
-from agentsrt.agents.chat.messages import Message, Part, is_settled, is_tool, tool_name, tool_parts
-from agentsrt.agents.chat.tool_parts import DENIED
+from agentsrt.agents.chat.messages import message as messages
+from agentsrt.agents.chat.messages.message import (
+    Message,
+    Part,
+    is_settled,
+    is_tool,
+    tool_name,
+    tool_parts,
+)
+from agentsrt.agents.chat.messages.tool_states import DENIED
 from agentsrt.channels.acp import rpc
 
 Update = dict[str, Any]

@@ -1,6 +1,6 @@
 """`WebChannel`: where browsers connect."""
 
-from agentsrt.agents.chat.messages import MAX_ID_LENGTH
+from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH
 from agentsrt.channels.base import Channel, Endpoint, Match
 from agentsrt.channels.hub import Hub
 from agentsrt.channels.web.endpoint import WebEndpoint

@@ -3,8 +3,12 @@
 import msgspec
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.frames import checked_tools
-from agentsrt.agents.chat.messages import APPROVAL_REQUESTED, INPUT_AVAILABLE, MAX_VALUE_DEPTH
+from agentsrt.agents.chat.browser.frames import checked_tools
+from agentsrt.agents.chat.messages.message import (
+    APPROVAL_REQUESTED,
+    INPUT_AVAILABLE,
+    MAX_VALUE_DEPTH,
+)
 from agentsrt.agents.chat.results import ClientTool
 from agentsrt.channels.hub import Hub
 from agentsrt.channels.sockets import ChannelSocket

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from agentsrt.agents.chat.messages import MAX_ID_LENGTH
+from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH
 from agentsrt.agents.wire import Frame
 
 PREFIX = "channels:"

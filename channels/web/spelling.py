@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from agentsrt.agents.chat.messages import Message, Part, is_tool, tool_name
+from agentsrt.agents.chat.messages.message import Message, Part, is_tool, tool_name
 from agentsrt.channels.turns import ChannelTurn
 from agentsrt.channels.web.frames import UserMessage
 

@@ -4,8 +4,8 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.engine import DEFAULT_CONVERSATION
-from agentsrt.agents.chat.messages import INPUT_AVAILABLE, Message
+from agentsrt.agents.chat.messages.message import INPUT_AVAILABLE, Message
+from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION
 from agentsrt.channels.hub import Hub
 from agentsrt.channels.responses import ResponseStream
 from agentsrt.channels.web.spelling import Json, present, spell_chunk, spell_message, spell_turn

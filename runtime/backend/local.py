@@ -12,9 +12,9 @@ from agentsrt.runtime.backend.catalogue import Catalogue
 from agentsrt.runtime.backend.disk import Disk
 from agentsrt.runtime.backend.interface import DAMAGE, Lease, StoredActor, Tenant, damaged
 from agentsrt.runtime.backend.wal_file import NewerFormatError, WalFile
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.errors import UnreadableStorageError
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.logs import log_error
 from agentsrt.runtime.storage.schema import ACTOR_SCHEMA
 
 FILES_PER_ACTOR = 3

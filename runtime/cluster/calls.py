@@ -2,12 +2,12 @@
 
 from itertools import count
 
-from agentsrt.runtime.arguments import Arguments, Callbacks, Function, call_is_over
+from agentsrt.runtime.calls.arguments import Arguments, Callbacks, Function, call_is_over
+from agentsrt.runtime.calls.stubs import Call
 from agentsrt.runtime.cluster import faults, frames
 from agentsrt.runtime.cluster.link import Link
 from agentsrt.runtime.errors import ConnectionLostError, OverloadedError
 from agentsrt.runtime.settings import Settings
-from agentsrt.runtime.stubs import Call
 from agentsrt.runtime.waiting import Reply
 
 

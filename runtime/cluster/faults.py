@@ -6,9 +6,9 @@ What cannot be copied is left out. Neither function may raise: a call's reply de
 import traceback
 from contextlib import suppress
 
+from agentsrt.runtime.calls.copying import MAX_CAUSES
 from agentsrt.runtime.cluster import values
 from agentsrt.runtime.cluster.frames import Fault
-from agentsrt.runtime.copying import MAX_CAUSES
 from agentsrt.runtime.errors import CopyError
 
 MAX_TRACE_FRAMES = 20

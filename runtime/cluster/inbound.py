@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from agentsrt.runtime.calls.stubs import Call, Fetch, Route, do_nothing
 from agentsrt.runtime.cluster import faults, frames
 from agentsrt.runtime.cluster.calls import ServedCall, unpack_arguments
 from agentsrt.runtime.cluster.link import Link
 from agentsrt.runtime.cluster.served_fetch import ServedFetch
 from agentsrt.runtime.errors import AgentsrtError, ConnectionLostError
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.mailbox import Event
+from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.requests import SOCKET_KEY
-from agentsrt.runtime.stubs import Call, Fetch, Route, do_nothing
 from agentsrt.runtime.waiting import Reply
 
 if TYPE_CHECKING:

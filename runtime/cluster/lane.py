@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from agentsrt.runtime.calls.stubs import Route
 from agentsrt.runtime.cluster.handshake import UnreachableError
 from agentsrt.runtime.cluster.outbound import Outbound
 from agentsrt.runtime.errors import ConnectionLostError, OverloadedError, caused_by
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.mailbox import Event
-from agentsrt.runtime.stubs import Route
+from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.waiting import Reply
 
 if TYPE_CHECKING:

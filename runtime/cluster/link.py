@@ -13,7 +13,7 @@ import msgspec
 import trio
 
 from agentsrt.runtime.cluster.frames import Frame, Heartbeat, InExchange
-from agentsrt.runtime.logs import log, log_error
+from agentsrt.runtime.diagnostics.logs import log, log_error
 from agentsrt.runtime.server.wire import Wire
 from agentsrt.runtime.settings import MIB
 from agentsrt.runtime.waiting import Nudge

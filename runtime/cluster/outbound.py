@@ -8,18 +8,18 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from agentsrt.runtime.calls.stubs import Call, Fetch, Route, do_nothing
 from agentsrt.runtime.cluster import frames
 from agentsrt.runtime.cluster.calls import SentCall, pack_arguments
 from agentsrt.runtime.cluster.handshake import MismatchError, Secret, UnreachableError, dial
 from agentsrt.runtime.cluster.link import Link
 from agentsrt.runtime.cluster.scopes import Scopes
 from agentsrt.runtime.cluster.sent_fetch import SentFetch
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import ConnectionLostError, OverloadedError, again
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.logs import log
-from agentsrt.runtime.mailbox import Event
+from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.requests import SOCKET_KEY
-from agentsrt.runtime.stubs import Call, Fetch, Route, do_nothing
 from agentsrt.runtime.waiting import Reply
 
 StartTask = Callable[[Callable[[], Awaitable[None]]], None]

@@ -11,24 +11,24 @@ from typing import TYPE_CHECKING
 import trio
 from starlette.types import Scope
 
+from agentsrt.runtime.calls.stubs import Route
 from agentsrt.runtime.cluster import handshake
 from agentsrt.runtime.cluster.inbound import Inbound
 from agentsrt.runtime.cluster.lane import Lane, Parcel
 from agentsrt.runtime.cluster.link import Link
 from agentsrt.runtime.cluster.outbound import Dialler
 from agentsrt.runtime.cluster.scopes import Scopes
-from agentsrt.runtime.endings import Ending, fate_of
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.logs import log
-from agentsrt.runtime.mailbox import Event
+from agentsrt.runtime.instance.endings import Ending, fate_of
+from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.node import Node
 from agentsrt.runtime.postgres.placement import Peer, Placement
 from agentsrt.runtime.server.wire import Wire
-from agentsrt.runtime.stubs import Route
 
 if TYPE_CHECKING:
-    from agentsrt.runtime.instance import Instance
+    from agentsrt.runtime.instance.instance import Instance
 
 DRAIN_TIMEOUT = 1.0
 """For the database to note that this node takes no more agents."""

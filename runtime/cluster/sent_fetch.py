@@ -11,8 +11,8 @@ from starlette.responses import Response, StreamingResponse
 
 from agentsrt.runtime.cluster import faults, frames
 from agentsrt.runtime.cluster.link import Link
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.errors import ConnectionLostError
-from agentsrt.runtime.logs import log_error
 from agentsrt.runtime.sockets import (
     ABNORMAL_CLOSURE,
     INTERNAL_ERROR,

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.msgpack import Ext
 
-from agentsrt.runtime.copying import pack, unpack
+from agentsrt.runtime.calls.copying import pack, unpack
 from agentsrt.runtime.errors import CopyError
 
 _COLLECTIONS = (tuple, set, frozenset)

@@ -19,8 +19,8 @@ from functools import partial
 import trio
 
 from agentsrt.runtime.backend.interface import Tenant
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import ConnectionLostError
-from agentsrt.runtime.logs import log
 from agentsrt.runtime.postgres import schema
 from agentsrt.runtime.postgres.connections import Connection, Pool, Row, fetch
 from agentsrt.runtime.postgres.placement import ClusterError, LeaseTiming, Peer

@@ -12,7 +12,7 @@ import trio
 from agentsrt.runtime.backend.local import FILES_PER_ACTOR
 from agentsrt.runtime.backend.real_disk import open_file_limit
 from agentsrt.runtime.capacity import Capacity
-from agentsrt.runtime.logs import log
+from agentsrt.runtime.diagnostics.logs import log
 
 FILES_OF_THE_PROCESS = 16
 SHARE_FOR_THE_REST = 0.1

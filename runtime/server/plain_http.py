@@ -10,7 +10,7 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from starlette.types import Message, Receive, Scope, Send
 
-from agentsrt.runtime.logs import log_error
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.server.asgi import SiteAsgi
 from agentsrt.runtime.server.asgi_socket import as_http_scope
 from agentsrt.runtime.server.head import MAX_HEAD_BYTES

@@ -9,7 +9,7 @@ import trio
 from starlette.types import Scope
 
 from agentsrt.runtime.capacity import Capacity
-from agentsrt.runtime.logs import log_error
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.server.head import peek_request
 from agentsrt.runtime.server.open_files import OpenFiles
 from agentsrt.runtime.server.site import Site

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agentsrt.runtime.copying import pack, unpack
+from agentsrt.runtime.calls.copying import pack, unpack
 from agentsrt.runtime.storage.database import Database
 
 

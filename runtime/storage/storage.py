@@ -14,7 +14,7 @@ from agentsrt.runtime.storage.records import StoredAlarm
 from agentsrt.runtime.storage.sql import Sql
 
 if TYPE_CHECKING:
-    from agentsrt.runtime.instance import Instance
+    from agentsrt.runtime.instance.instance import Instance
 
 ACTORS_OWN_OBJECTS = r"""
 SELECT type, name FROM sqlite_schema

@@ -4,8 +4,7 @@ from datetime import datetime
 import msgspec
 import pytest
 import trio
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from agentsrt import Agent, RpcStream, get_current_agent, rpc
 from agentsrt.agents.wire import parse_frame

@@ -16,7 +16,7 @@ from pathlib import Path
 import trio
 
 from agentsrt.runtime.actor import Actor
-from agentsrt.runtime.endings import Ending
+from agentsrt.runtime.instance.endings import Ending
 from agentsrt.runtime.node import open_node
 from agentsrt.runtime.postgres import postgres_backend
 from agentsrt.runtime.settings import MIB, Settings

@@ -70,7 +70,7 @@ def test_the_secret_is_neither_weak_nor_shown():
 async def test_a_delivery_that_finds_the_queue_full_gets_429_and_counts_when_it_comes_again(
     sim, monkeypatch
 ):
-    monkeypatch.setattr("agentsrt.agents.chat.intake.MAX_QUEUED_TURNS", 1)
+    monkeypatch.setattr("agentsrt.agents.chat.turns.intake.MAX_QUEUED_TURNS", 1)
     sim.start(app_of(Chatter))
     sim.model.reply(5, "Done.").reply("pong")
     tab = await Tab.open(sim)

@@ -6,14 +6,15 @@ The same scenarios pass unbroken in test_enumeration.py.
 import pytest
 import trio
 
-from agentsrt.agents.chat import prompt, tool_parts
-from agentsrt.agents.chat.messages import UNANSWERED
-from agentsrt.agents.chat.recovery import Recovery
-from agentsrt.agents.chat.run_log import RunLog
-from agentsrt.agents.chat.transcript import Transcript
+from agentsrt.agents.chat.history.transcript import Transcript
+from agentsrt.agents.chat.loop import prompt
+from agentsrt.agents.chat.messages import tool_states as tool_parts
+from agentsrt.agents.chat.messages.message import UNANSWERED
+from agentsrt.agents.chat.recovery.recovery import Recovery
+from agentsrt.agents.chat.turns.run_log import RunLog
 from agentsrt.runtime.backend.local import _LocalLease
-from agentsrt.runtime.committer import Committer
-from agentsrt.runtime.output_gate import OutputGate
+from agentsrt.runtime.instance.committer import Committer
+from agentsrt.runtime.instance.output_gate import OutputGate
 from agentsrt.runtime.storage.storage import Storage
 from agentsrt.scheduler import runner
 from agentsrt.scheduler.failures import Failure

@@ -12,7 +12,7 @@ APP = r"""
 import trio
 from agentsrt import App
 from agentsrt.agents.chat.agent import AIChatAgent
-from agentsrt.agents.chat.tools import tool
+from agentsrt.agents.tools.tool import tool
 from agentsrt.agents.models.interface import ModelError, Reasoning
 from agentsrt.agents.models.scripted import ScriptedModel
 

@@ -10,7 +10,7 @@ from trio_websocket import ConnectionClosed
 from agentsrt import Agent
 from agentsrt.cli.live_faults import FAULTS, LONGEST_PAUSE, SHORTEST_PAUSE, inject_faults
 from agentsrt.cli.serve import serve as serve_command
-from agentsrt.runtime import logs
+from agentsrt.runtime.diagnostics import logs
 from support.hosting import hosting
 from support.process import COUNTER_APP
 

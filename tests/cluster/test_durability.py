@@ -6,9 +6,9 @@ import shutil
 import pytest
 import trio
 
-from agentsrt.runtime.endings import Ending
 from agentsrt.runtime.errors import PlatformError, UnreadableStorageError
 from agentsrt.runtime.identity import ActorId
+from agentsrt.runtime.instance.endings import Ending
 from agentsrt.runtime.postgres import cache, pages
 from agentsrt.runtime.postgres.lease import SNAPSHOT_AFTER_PAGES
 from support.postgres import query

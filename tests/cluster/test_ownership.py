@@ -6,11 +6,10 @@ import pytest
 import trio
 
 from agentsrt.runtime.backend.interface import FencedError
-from agentsrt.runtime.endings import Ending
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.postgres import backend as backend_module
-from agentsrt.runtime.postgres import membership
+from agentsrt.runtime.instance.endings import Ending
+from agentsrt.runtime.postgres import backend as backend_module, membership
 from agentsrt.runtime.postgres.placement import LeaseTiming, NotOwnerError
 from agentsrt.runtime.sockets import SERVICE_RESTART
 from support.machine import Peer

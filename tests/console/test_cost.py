@@ -2,8 +2,8 @@ import subprocess
 import sys
 
 from agentsrt.console import timeline
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.logs import log
 
 
 def test_serving_loads_only_the_consoles_door():

@@ -5,7 +5,7 @@ import trio
 
 from agentsrt import App
 from agentsrt.console import sql
-from agentsrt.runtime import visits
+from agentsrt.runtime.diagnostics import visits
 from agentsrt.runtime.errors import SqlError
 from support.console_app import Counter
 from support.probe import Probe, inside

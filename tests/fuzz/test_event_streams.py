@@ -1,8 +1,7 @@
 from contextlib import suppress
 
 import httpx2
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from agentsrt import AIChatAgent, App, ModelError, model, tool
 from agentsrt.agents.models.sse import EventParser

@@ -1,7 +1,6 @@
 import json
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from support.acp import AGENTS, Editor, app
 from support.fuzzing import messages_like, quickly, survives

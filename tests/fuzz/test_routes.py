@@ -3,8 +3,7 @@
 from contextlib import suppress
 
 import trio
-from hypothesis import example, given
-from hypothesis import strategies as st
+from hypothesis import example, given, strategies as st
 
 from agentsrt import AgentRoute, App
 from agentsrt.agents.hosting import Runtime

@@ -18,7 +18,7 @@ from agentsrt import (
 from agentsrt.console.guard import Guard
 from agentsrt.operations.exposition import gauge
 from agentsrt.operations.site import OperationsSite
-from agentsrt.runtime.counters import Histogram
+from agentsrt.runtime.diagnostics.counters import Histogram
 from agentsrt.runtime.server.asgi import SiteAsgi
 from support.hosting import hosting
 from support.machine import Machine, settle

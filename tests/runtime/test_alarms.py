@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from agentsrt.runtime.backend.local import LocalBackend
-from agentsrt.runtime.endings import Ending
+from agentsrt.runtime.instance.endings import Ending
 from support.machine import settle
 from support.probe import Probe, file_of, id_of, inside, is_awake
 

@@ -5,9 +5,9 @@ import pytest
 import trio
 
 from agentsrt.runtime.cell import Cell
-from agentsrt.runtime.endings import Ending
 from agentsrt.runtime.errors import OverloadedError
-from agentsrt.runtime.instance import Instance
+from agentsrt.runtime.instance.endings import Ending
+from agentsrt.runtime.instance.instance import Instance
 from support.machine import Peer, settle
 from support.probe import Probe, id_of, inside, is_awake
 

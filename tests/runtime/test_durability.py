@@ -7,8 +7,8 @@ import pytest
 import trio
 
 from agentsrt.runtime.backend import wal_file
-from agentsrt.runtime.endings import Ending
 from agentsrt.runtime.errors import PlatformError, StorageFailureError
+from agentsrt.runtime.instance.endings import Ending
 from agentsrt.testing.memory_disk import MemoryDisk
 from support.probe import Probe, file_of, id_of, inside, start
 

@@ -2,8 +2,8 @@ import pytest
 import trio
 
 from agentsrt.runtime import errors
-from agentsrt.runtime.endings import Ending
 from agentsrt.runtime.foreign import run_blocking
+from agentsrt.runtime.instance.endings import Ending
 from support.machine import Peer, settle
 from support.probe import Probe, id_of, inside, is_awake, start
 

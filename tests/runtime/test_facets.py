@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from agentsrt.runtime.backend.local import LocalBackend
-from agentsrt.runtime.endings import Ending
 from agentsrt.runtime.errors import AbortedError, FacetDeletedError, LimitError
+from agentsrt.runtime.instance.endings import Ending
 from support.machine import Peer, settle
 from support.probe import Probe, id_of, inside, is_awake
 

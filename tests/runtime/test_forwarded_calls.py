@@ -10,8 +10,8 @@ import trio
 
 from agentsrt import Actor, App, Settings
 from agentsrt.runtime import errors
+from agentsrt.runtime.calls.stubs import ensure_started
 from agentsrt.runtime.cluster import faults, lane, link
-from agentsrt.runtime.stubs import ensure_started
 from support.linked_nodes import open_linked_node, open_linked_nodes, until
 
 

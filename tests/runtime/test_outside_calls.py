@@ -9,9 +9,9 @@ from functools import partial
 import pytest
 import trio
 
-from agentsrt.runtime.endings import Ending
 from agentsrt.runtime.errors import AbortedError, CodeUpdatedError, ScriptUpgradedError
 from agentsrt.runtime.foreign import run_asyncio, run_blocking
+from agentsrt.runtime.instance.endings import Ending
 from support.probe import Probe, id_of, inside, real_node, start
 
 PATIENCE = 20

@@ -5,7 +5,6 @@ import pytest
 import trio
 from starlette.responses import StreamingResponse
 
-from agentsrt.runtime.endings import Ending
 from agentsrt.runtime.errors import (
     AbortedError,
     ConnectionLostError,
@@ -13,6 +12,7 @@ from agentsrt.runtime.errors import (
     LimitError,
     UnknownMethodError,
 )
+from agentsrt.runtime.instance.endings import Ending
 from support.machine import request, settle
 from support.probe import Probe, id_of, inside
 

@@ -3,7 +3,7 @@ from contextlib import suppress
 import pytest
 import trio
 
-from agentsrt.runtime.endings import Ending
+from agentsrt.runtime.instance.endings import Ending
 from agentsrt.scheduler.fiber_table import FiberRecoveryResult
 from support.machine import settle
 from support.scheduling import RESETS, forever, nothing, raising

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from agentsrt.runtime import errors
-from agentsrt.runtime.endings import Ending
+from agentsrt.runtime.instance.endings import Ending
 from agentsrt.scheduler.jobs import Handler
 from agentsrt.scheduler.retry import RetryOptions
 from agentsrt.scheduler.runner import BACKLOG

@@ -3,8 +3,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from agentsrt.runtime import errors
 from agentsrt.scheduler.cron import next_cron_time

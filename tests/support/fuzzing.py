@@ -5,10 +5,9 @@ import json
 import logging
 from contextlib import contextmanager
 
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, Phase, settings, strategies as st
 
-from agentsrt.runtime import logs
+from agentsrt.runtime.diagnostics import logs
 from agentsrt.testing import simulate
 
 MAX_CHANGES = 3

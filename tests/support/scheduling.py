@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from agentsrt.runtime.endings import Ending
-from agentsrt.runtime.mailbox import Event
+from agentsrt.runtime.instance.endings import Ending
+from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.waiting import Reply
 from agentsrt.scheduler.actor import SchedulingActor
 from agentsrt.testing.virtual_world import START_OF_TIME

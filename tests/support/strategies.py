@@ -1,7 +1,6 @@
 """Chunks and messages for property tests, from small alphabets so that ids and texts collide."""
 
-from hypothesis import HealthCheck, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, settings, strategies as st
 
 from agentsrt import Message
 

@@ -3,8 +3,7 @@ import sys
 from typing import get_args
 
 import pytest
-from hypothesis import find, given, settings
-from hypothesis import strategies as st
+from hypothesis import find, given, settings, strategies as st
 
 from agentsrt import ModelError, ScriptedModel
 from agentsrt.agents.models.interface import Reasoning, ToolCall

@@ -4,7 +4,7 @@ import pytest
 
 from agentsrt import Message, ScriptedModel, SharedMcp, tool
 from agentsrt.agents.mcp.tools import as_tools
-from agentsrt.runtime.endings import Ending
+from agentsrt.runtime.instance.endings import Ending
 from agentsrt.think import SharedWorkspace, Think, TurnConfig, agent_tool, create_execute_tool
 from agentsrt.think.code_mode.functions import collect
 from agentsrt.think.sandbox.worker import HostCall

@@ -11,8 +11,8 @@ from typing import Any, Protocol
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.failures import as_error
-from agentsrt.agents.chat.running_call import running_call
-from agentsrt.agents.chat.tool_parts import INTERRUPTED, cut
+from agentsrt.agents.chat.messages.tool_states import INTERRUPTED, cut
+from agentsrt.agents.tools.running_call import running_call
 from agentsrt.runtime.context import ActorContext
 from agentsrt.think.code_mode.functions import Function
 from agentsrt.think.code_mode.journal import Call, Execution, Journal, Output

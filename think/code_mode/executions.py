@@ -11,9 +11,9 @@ from typing import Any
 import trio
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.driver import current_engine
-from agentsrt.agents.chat.running_call import is_outside_turn
-from agentsrt.agents.chat.tool_parts import DENIED, cut
+from agentsrt.agents.chat.messages.tool_states import DENIED, cut
+from agentsrt.agents.chat.turns.driver import current_engine
+from agentsrt.agents.tools.running_call import is_outside_turn
 from agentsrt.scheduler.jobs import Handler, Job, Jobs
 from agentsrt.think.code_mode.attempt import failure
 from agentsrt.think.code_mode.journal import Execution, Journal, Output

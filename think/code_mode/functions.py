@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from agentsrt.agents.chat.tools import FunctionTool, Input, Tool, tool
+from agentsrt.agents.tools.tool import FunctionTool, Input, Tool, tool
 from agentsrt.think.sandbox.run import python_name
 from agentsrt.think.sandbox.worker import HostCall
 

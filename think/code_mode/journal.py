@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.running_call import RunningCall
+from agentsrt.agents.tools.running_call import RunningCall
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.storage.sql import Table
 

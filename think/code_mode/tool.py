@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from agentsrt.agents.chat.running_call import current_tool_call
-from agentsrt.agents.chat.tools import Input, Tool
 from agentsrt.agents.current import get_current_agent
+from agentsrt.agents.tools.running_call import current_tool_call
+from agentsrt.agents.tools.tool import Input, Tool
 from agentsrt.runtime.context import ActorContext
 from agentsrt.think.code_mode.attempt import Attempt, Overseer
 from agentsrt.think.code_mode.functions import Function, collect

@@ -7,10 +7,10 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.messages import MAX_ID_LENGTH
-from agentsrt.agents.chat.running_call import current_tool_call, is_outside_turn
-from agentsrt.agents.chat.tools import Input, Tool
+from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH
 from agentsrt.agents.current import get_current_agent
+from agentsrt.agents.tools.running_call import current_tool_call, is_outside_turn
+from agentsrt.agents.tools.tool import Input, Tool
 
 if TYPE_CHECKING:
     from agentsrt.think.agent import Think

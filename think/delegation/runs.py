@@ -13,8 +13,8 @@ import trio
 from starlette.requests import Request
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.messages import Message
-from agentsrt.agents.chat.tool_parts import cut
+from agentsrt.agents.chat.messages.message import Message
+from agentsrt.agents.chat.messages.tool_states import cut
 from agentsrt.agents.connections import Connection
 from agentsrt.runtime.actor import stored_name
 from agentsrt.runtime.errors import FacetDeletedError, LimitError, PlatformError, UnknownClassError

@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from agentsrt.agents.chat.messages import Message
-from agentsrt.agents.chat.tools import declared_tools, tool
+from agentsrt.agents.chat.messages.message import Message
+from agentsrt.agents.tools.tool import declared_tools, tool
 from agentsrt.think.extensions.manifest import (
     ExtensionManifest,
     ExtensionPermissions,

@@ -12,9 +12,9 @@ from weakref import WeakSet
 import msgspec
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.tools import Input, Tool, check_tool_name
+from agentsrt.agents.tools.tool import Input, Tool, check_tool_name
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import LimitError
-from agentsrt.runtime.logs import log
 from agentsrt.think.extensions import source as snippets
 from agentsrt.think.extensions.host import Host
 from agentsrt.think.extensions.manifest import (

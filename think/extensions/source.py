@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from agentsrt.agents.chat.tools import Input, Tool
+from agentsrt.agents.tools.tool import Input, Tool
 
 MAX_TOOLS = 32
 MAX_DECLARED_CHARS = 32_000

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agentsrt.agents.chat.tools import Tool, tool
+from agentsrt.agents.tools.tool import Tool, tool
 from agentsrt.think.extensions.manager import ExtensionManager
 from agentsrt.think.extensions.manifest import (
     ExtensionManifest,

@@ -10,7 +10,7 @@ from typing import Any
 import trio
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.tool_parts import cut
+from agentsrt.agents.chat.messages.tool_states import cut
 from agentsrt.runtime.foreign import run_blocking
 from agentsrt.think.sandbox.limits import MAX_CODE_CHARS, MAX_ERROR_CHARS, Limits
 from agentsrt.think.sandbox.worker import (

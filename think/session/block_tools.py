@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
-from agentsrt.agents.chat.messages import OUTPUT_AVAILABLE, Message, tool_name, tool_parts
-from agentsrt.agents.chat.tools import Tool, tool
+from agentsrt.agents.chat.messages.message import OUTPUT_AVAILABLE, Message, tool_name, tool_parts
+from agentsrt.agents.tools.tool import Tool, tool
 from agentsrt.think.session.blocks import Blocks
 
 UNLOADED = "[Unloaded. Call load_context to read it again.]"

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Container
 import trio
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.engine import DEFAULT_CONVERSATION, Engine
-from agentsrt.agents.chat.messages import Message
-from agentsrt.runtime.logs import log_error
+from agentsrt.agents.chat.messages.message import Message
+from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION, Engine
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.think.session.block_tools import blank_unloaded
 from agentsrt.think.session.blocks import Blocks
 from agentsrt.think.session.overlays import Overlay, Overlays, overlaid

@@ -10,10 +10,10 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from agentsrt.agents.chat.agent import AIChatAgent
-from agentsrt.agents.chat.messages import Message
-from agentsrt.agents.chat.tool_parts import cut
-from agentsrt.agents.chat.tools import Tool, tool
+from agentsrt.agents.chat.messages.message import Message
+from agentsrt.agents.chat.messages.tool_states import cut
 from agentsrt.agents.client.sessions import MAX_LISTED, SessionInfo
+from agentsrt.agents.tools.tool import Tool, tool
 from agentsrt.think.session.records import Records
 from agentsrt.think.session.search import MessageIndex, SearchHit
 from agentsrt.think.session.session import Session

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from agentsrt.agents.chat.messages import Message
+from agentsrt.agents.chat.messages.message import Message
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.storage.sql import Table
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.messages import Message
+from agentsrt.agents.chat.messages.message import Message
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.storage.sql import Table
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Self
 
 from agentsrt.agents.chat.conversation import Conversation
-from agentsrt.agents.chat.engine import Engine
-from agentsrt.agents.chat.messages import Message
-from agentsrt.agents.chat.tools import Tool
+from agentsrt.agents.chat.messages.message import Message
+from agentsrt.agents.chat.turns.engine import Engine
+from agentsrt.agents.tools.tool import Tool
 from agentsrt.think.session.block_tools import block_tools
 from agentsrt.think.session.blocks import Blocks, ContextBlock, ContextProvider
 from agentsrt.think.session.compactor import Compactor, TokenCounter

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from agentsrt.agents.chat.messages import Message, is_settled, tool_parts
-from agentsrt.agents.chat.tool_parts import cut
+from agentsrt.agents.chat.messages.message import Message, is_settled, tool_parts
+from agentsrt.agents.chat.messages.tool_states import cut
 from agentsrt.agents.models import stand_in
 from agentsrt.agents.models.interface import (
     Finish,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.messages import Message, Part, is_tool, tool_name
+from agentsrt.agents.chat.messages.message import Message, Part, is_tool, tool_name
 
 TOKENS_PER_MESSAGE = 4
 

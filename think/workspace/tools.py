@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import wraps
 from typing import Any, ParamSpec
 
-from agentsrt.agents.chat.tools import Tool, declared_tools, tool
+from agentsrt.agents.tools.tool import Tool, declared_tools, tool
 from agentsrt.think.workspace import mime, paths
 from agentsrt.think.workspace.edits import rewrite
 from agentsrt.think.workspace.exact_edit import replace_once

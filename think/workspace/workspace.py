@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 
 from agentsrt.runtime.context import ActorContext
-from agentsrt.runtime.logs import log_error
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.think.workspace import globs, mime, paths
 from agentsrt.think.workspace.diffs import unified_diff
 from agentsrt.think.workspace.effort import Effort

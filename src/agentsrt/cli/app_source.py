@@ -14,7 +14,7 @@ from types import ModuleType
 
 from agentsrt.agents.app import App
 from agentsrt.cli.errors import CommandError
-from agentsrt.runtime.user_code import innermost_users_line, is_users, users_source_of
+from agentsrt.runtime.diagnostics.user_code import innermost_users_line, is_users, users_source_of
 
 _SPARE_MODULE_NAME = "__app__"
 

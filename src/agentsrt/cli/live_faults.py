@@ -10,8 +10,8 @@ import trio
 
 from agentsrt.agents.hosting import Runtime
 from agentsrt.runtime.cell import Cell
-from agentsrt.runtime.endings import Ending
-from agentsrt.runtime.logs import log
+from agentsrt.runtime.diagnostics.logs import log
+from agentsrt.runtime.instance.endings import Ending
 from agentsrt.runtime.sockets import ABNORMAL_CLOSURE
 
 SHORTEST_PAUSE = 1

@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from typing import Any, TextIO
 
 from agentsrt.cli.start_up import when_imported
-from agentsrt.runtime.logs import LOGGER_NAME, Entry, log
+from agentsrt.runtime.diagnostics.logs import LOGGER_NAME, Entry, log
 
 _NEEDS_NO_QUOTES = re.compile(r"""[^\s"'=]+""")
 

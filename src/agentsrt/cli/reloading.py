@@ -18,7 +18,7 @@ from agentsrt.cli.app_source import AppSource
 from agentsrt.cli.earlier_code import free_earlier_code
 from agentsrt.cli.errors import CommandError
 from agentsrt.cli.output import Output
-from agentsrt.runtime.user_code import is_users
+from agentsrt.runtime.diagnostics.user_code import is_users
 
 MAX_FOLDERS = 1000
 """Of the app's own folder, nearest first. Those it imports from are always watched."""

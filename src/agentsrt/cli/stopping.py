@@ -20,7 +20,7 @@ from typing import NoReturn
 import trio
 
 from agentsrt.cli.output import Output
-from agentsrt.runtime.user_code import innermost_users_line
+from agentsrt.runtime.diagnostics.user_code import innermost_users_line
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 LAST_RESORT_DELAY = 2

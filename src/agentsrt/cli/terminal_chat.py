@@ -5,8 +5,8 @@ import signal
 import trio
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat import messages
-from agentsrt.agents.chat.messages import ToolCallView
+from agentsrt.agents.chat.messages import message as messages
+from agentsrt.agents.chat.messages.message import ToolCallView
 from agentsrt.agents.client.chat import Chat, open_chat
 from agentsrt.agents.client.errors import ChatError
 from agentsrt.agents.client.reply import Reply, ReplyDelta

@@ -9,14 +9,14 @@ from starlette.responses import Response
 from agentsrt.agents import paths
 from agentsrt.agents.hosting import Runtime
 from agentsrt.agents.public_url import configured_public_url
-from agentsrt.agents.site import response_to_failure
+from agentsrt.agents.router import response_to_failure
 from agentsrt.console import live
 from agentsrt.console.errors import ConsoleError
-from agentsrt.runtime.endings import Ending
+from agentsrt.runtime.calls.stubs import Route, Stub
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.logs import log
+from agentsrt.runtime.instance.endings import Ending
 from agentsrt.runtime.requests import make_request
-from agentsrt.runtime.stubs import Route, Stub
 
 ENDING_TIMEOUT = 3
 _DEPLOYS = (Ending.CODE_UPDATE, Ending.SUPERSEDE)

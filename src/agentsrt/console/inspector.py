@@ -17,12 +17,12 @@ from agentsrt.console.timeline import Timeline
 from agentsrt.runtime.actor import stored_name
 from agentsrt.runtime.backend.interface import StoredActor, is_found_by
 from agentsrt.runtime.cluster.router import ClusterRouter
+from agentsrt.runtime.diagnostics.inspection import look
+from agentsrt.runtime.diagnostics.visits import Reading
 from agentsrt.runtime.errors import PlatformError
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.looking import look
 from agentsrt.runtime.node import Node
 from agentsrt.runtime.postgres.placement import NotOwnerError
-from agentsrt.runtime.visits import Reading
 
 T = TypeVar("T")
 Facts = dict[str, Any]

@@ -13,8 +13,8 @@ from agentsrt.agents.chat.agent import AIChatAgent
 from agentsrt.agents.connections import _Facts
 from agentsrt.agents.rpc import _MARK
 from agentsrt.runtime.actor import Actor
+from agentsrt.runtime.calls.copying import unpack
 from agentsrt.runtime.cell import Cell
-from agentsrt.runtime.copying import unpack
 from agentsrt.runtime.errors import CopyError
 from agentsrt.runtime.sockets import Socket
 

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from agentsrt.agents import paths
-from agentsrt.agents.chat.protocol import HISTORY_SEGMENT
+from agentsrt.agents.chat.browser.protocol import HISTORY_SEGMENT
 from agentsrt.agents.hosting import Runtime
 from agentsrt.console import actions, owners, pages, questions
 from agentsrt.console.agent_path import actor_at
@@ -15,8 +15,8 @@ from agentsrt.console.errors import ConsoleError
 from agentsrt.console.guard import PREFIX, Guard
 from agentsrt.console.inspector import Inspector
 from agentsrt.console.timeline import Timeline
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.errors import PlatformError
-from agentsrt.runtime.logs import log_error
 from agentsrt.runtime.requests import socket_of
 
 AGENT_PARAMETER = "_agent"

@@ -6,7 +6,7 @@ from typing import Any
 import apsw
 import msgspec
 
-from agentsrt.agents.chat.incident import Incident
+from agentsrt.agents.chat.recovery.budget import Incident
 from agentsrt.runtime.storage.records import Records
 
 MAX_ROWS = 100

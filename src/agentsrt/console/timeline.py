@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from agentsrt.runtime import logs
+from agentsrt.runtime.diagnostics import logs
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.tasks import current_instance
+from agentsrt.runtime.instance.tasks import current_instance
 
 MAX_AGENTS = 256
 MAX_EVENTS_EACH = 200

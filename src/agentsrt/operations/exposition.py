@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
-from agentsrt.runtime.counters import Histogram
+from agentsrt.runtime.diagnostics.counters import Histogram
 
 
 @dataclass(frozen=True, slots=True)

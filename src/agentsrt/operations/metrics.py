@@ -6,8 +6,8 @@ from typing import get_args
 from agentsrt.agents.chat.results import Status
 from agentsrt.operations.exposition import Family, by_label, counter, gauge, histogram
 from agentsrt.runtime.actor import stored_name
-from agentsrt.runtime.counters import Counters
-from agentsrt.runtime.endings import FATE_LABELS
+from agentsrt.runtime.diagnostics.counters import Counters
+from agentsrt.runtime.instance.endings import FATE_LABELS
 from agentsrt.runtime.node import Node
 
 

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import trio
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat import frames
-from agentsrt.agents.chat.messages import INPUT_AVAILABLE, UNANSWERED, Message, ToolCallView
+from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.messages.message import INPUT_AVAILABLE, UNANSWERED, Message, ToolCallView
 from agentsrt.agents.chat.results import ClientTool
 from agentsrt.agents.client.errors import ClientConnectionError
 from agentsrt.runtime.errors import ConnectionLostError

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.engine import DEFAULT_CONVERSATION
-from agentsrt.agents.chat.fold import Fold
-from agentsrt.agents.chat.messages import (
+from agentsrt.agents.chat.messages.fold import Fold
+from agentsrt.agents.chat.messages.message import (
     INPUT_AVAILABLE,
     INPUT_STREAMING,
     Message,
@@ -18,8 +17,9 @@ from agentsrt.agents.chat.messages import (
     tool_name,
     tool_parts,
 )
-from agentsrt.agents.chat.sanitise import sanitised
-from agentsrt.agents.chat.tools import Tool
+from agentsrt.agents.chat.messages.sanitise import sanitised
+from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION
+from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.identity import ActorId
 from agentsrt.testing.peek import Stored
 

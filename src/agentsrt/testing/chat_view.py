@@ -4,9 +4,9 @@ Like the npm client, it never fetches the history again: the server must keep it
 """
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat import frames
-from agentsrt.agents.chat.fold import Fold
-from agentsrt.agents.chat.messages import Message, has_content
+from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.messages.fold import Fold
+from agentsrt.agents.chat.messages.message import Message, has_content
 
 
 class ChatView:

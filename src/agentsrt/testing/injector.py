@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from agentsrt.agents.app import App
-from agentsrt.runtime.endings import Ending, fate_of
 from agentsrt.runtime.identity import ActorId
+from agentsrt.runtime.instance.endings import Ending, fate_of
 from agentsrt.runtime.node import Node
 from agentsrt.testing.faults import MODEL_FAULTS, Fault
 

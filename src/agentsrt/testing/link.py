@@ -14,8 +14,8 @@ import trio
 from starlette.types import Scope
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat import frames
-from agentsrt.agents.chat.messages import Message
+from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.messages.message import Message
 from agentsrt.runtime.cell import Cell
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.settings import Settings

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.tasks import current_instance
+from agentsrt.runtime.instance.tasks import current_instance
 from agentsrt.runtime.waiting import Reply
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from typing import Any
 import apsw
 import msgspec
 
-from agentsrt.agents.chat.engine import DEFAULT_CONVERSATION
-from agentsrt.agents.chat.facts import Facts
-from agentsrt.agents.chat.messages import Message
-from agentsrt.agents.chat.turns import Turn
+from agentsrt.agents.chat.history.state import Facts
+from agentsrt.agents.chat.messages.message import Message
+from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION
+from agentsrt.agents.chat.turns.queue import Turn
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.storage.records import Records
 from agentsrt.scheduler import fiber_recovery, keep_alive

@@ -11,7 +11,7 @@ import trio
 from agentsrt.agents.app import App
 from agentsrt.agents.client.errors import RpcError
 from agentsrt.agents.models import stand_in
-from agentsrt.runtime import logs
+from agentsrt.runtime.diagnostics import logs
 from agentsrt.runtime.errors import PlatformError, ResetError
 from agentsrt.testing.determinism import run_seeded
 from agentsrt.testing.errors import InvariantViolation, NeverSettled, NoBoundary

@@ -20,7 +20,7 @@ from agentsrt.agents.models.interface import (
     ToolCall,
 )
 from agentsrt.agents.models.scripted import Reply, ScriptedModel, Step
-from agentsrt.runtime.tasks import current_instance
+from agentsrt.runtime.instance.tasks import current_instance
 from agentsrt.testing.faults import Fault
 
 if TYPE_CHECKING:

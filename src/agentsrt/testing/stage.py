@@ -14,7 +14,7 @@ import trio.testing
 from agentsrt.agents import wire
 from agentsrt.agents.app import App
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.tasks import current_instance
+from agentsrt.runtime.instance.tasks import current_instance
 from agentsrt.testing.errors import InvariantViolation, NeverSettled
 from agentsrt.testing.faults import BOUNDARIES
 from agentsrt.testing.host import Host

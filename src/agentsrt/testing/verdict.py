@@ -7,8 +7,8 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.messages import Message, tool_parts
-from agentsrt.agents.chat.sanitise import sanitised
+from agentsrt.agents.chat.messages.message import Message, tool_parts
+from agentsrt.agents.chat.messages.sanitise import sanitised
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.node import index_classes
 from agentsrt.testing.chat_client import SimChat

@@ -1,7 +1,7 @@
 from contextlib import suppress
 
 from agentsrt import Agent, Message
-from agentsrt.agents.chat.transcript import Transcript
+from agentsrt.agents.chat.history.transcript import Transcript
 from support.hosting import hosting
 
 

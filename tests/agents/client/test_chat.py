@@ -4,8 +4,7 @@ import trio.testing
 
 from agentsrt import Agent, App, rpc
 from agentsrt.agents.chat.agent import AIChatAgent
-from agentsrt.agents.chat.messages import Message, ToolCallView
-from agentsrt.agents.chat.tools import tool
+from agentsrt.agents.chat.messages.message import Message, ToolCallView
 from agentsrt.agents.client.chat import open_chat
 from agentsrt.agents.client.client import connect
 from agentsrt.agents.client.errors import ChatError
@@ -13,6 +12,7 @@ from agentsrt.agents.client.history import fetch_messages
 from agentsrt.agents.client.reply import ReplyDelta
 from agentsrt.agents.models.interface import ModelError, Reasoning
 from agentsrt.agents.models.scripted import ScriptedModel
+from agentsrt.agents.tools.tool import tool
 from support.served import served
 
 call = ScriptedModel.call

@@ -5,11 +5,10 @@ import logging
 from collections import deque
 
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
-from agentsrt.agents.chat import frames
-from agentsrt.agents.chat.messages import Message
+from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.client.chat_state import MAX_SENDS, ChatState
 from agentsrt.agents.client.history import to_messages
 from agentsrt.agents.client.reply import _Cursor

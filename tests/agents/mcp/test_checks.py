@@ -2,10 +2,10 @@
 
 import pytest
 
-from agentsrt.agents.chat.tools import check_tool_name
 from agentsrt.agents.mcp.addresses import check_url, is_allowed
 from agentsrt.agents.mcp.status import McpError
 from agentsrt.agents.mcp.tools import input_problem, tool_name
+from agentsrt.agents.tools.tool import check_tool_name
 
 REFUSED = """
     10.0.0.1 172.16.0.1 192.168.1.1 169.254.1.1 100.64.0.1 0.0.0.0 0.1.2.3 224.0.0.1 :: fe80::1

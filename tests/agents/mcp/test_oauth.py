@@ -6,7 +6,7 @@ import pytest
 from agentsrt import AgentRoute, App
 from agentsrt.agents.mcp.records import SIGN_IN_SECONDS
 from agentsrt.agents.mcp.status import McpError
-from agentsrt.runtime.endings import Ending
+from agentsrt.runtime.instance.endings import Ending
 from support.mcp_agents import URL, User, networked_machine, running
 from support.mcp_server import mcp_server
 

@@ -8,7 +8,7 @@ import trio
 from agentsrt import App, Settings
 from agentsrt.agents.mcp import link
 from agentsrt.agents.mcp.status import McpError
-from agentsrt.runtime.endings import Ending
+from agentsrt.runtime.instance.endings import Ending
 from support import mcp_server as program
 from support.hosting import hosting
 from support.mcp_agents import URL, User, next_listing, running

@@ -2,8 +2,7 @@ import json
 import re
 from itertools import pairwise
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from agentsrt.agents.models.attachments import Media
 from agentsrt.agents.models.history import Dialect, tidy

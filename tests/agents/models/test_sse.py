@@ -1,8 +1,7 @@
 from itertools import pairwise
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from agentsrt.agents.models.interface import ModelError
 from agentsrt.agents.models.sse import EventParser, ServerEvent

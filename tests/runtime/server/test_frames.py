@@ -3,8 +3,7 @@
 import random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from wsproto.frame_protocol import FrameProtocol, Opcode, ParseFailed
 
 from agentsrt.runtime.server.frames import BatchEncoder, FrameReader, Ping, Violation, encode

@@ -1,7 +1,6 @@
 import pytest
 import trio
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from trio_websocket import ConnectionRejected, open_websocket_url
 
 from agentsrt.runtime.errors import LimitError

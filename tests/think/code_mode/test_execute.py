@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from agentsrt import App, Message, PlatformError, ScriptedModel, Tool, model, tool
-from agentsrt.agents.chat.running_call import current_tool_call
-from agentsrt.agents.chat.tool_parts import INTERRUPTED
+from agentsrt.agents.chat.messages.tool_states import INTERRUPTED
+from agentsrt.agents.tools.running_call import current_tool_call
 from agentsrt.testing import crash_everywhere, current_sim, simulate
 from agentsrt.think.agent import Think
 from agentsrt.think.code_mode import attempt, executions, journal

@@ -4,8 +4,7 @@ import sys
 import pytest
 import trio
 
-from agentsrt.think.sandbox import run as running
-from agentsrt.think.sandbox import worker
+from agentsrt.think.sandbox import run as running, worker
 from agentsrt.think.sandbox.limits import MAX_ERROR_CHARS, MAX_LOG_CHARS, MODULES, Limits
 from agentsrt.think.sandbox.run import Answer, namespace, run_code
 

@@ -1,11 +1,10 @@
 import pytest
 import trio
 import trio.testing
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from agentsrt import App, Message, ScriptedModel, model
-from agentsrt.agents.chat.prompt import model_messages
+from agentsrt.agents.chat.loop.prompt import model_messages
 from agentsrt.agents.models.scripted import problem_in
 from agentsrt.testing import crash_everywhere
 from agentsrt.think import Think

@@ -1,8 +1,7 @@
 import json
 import re
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from agentsrt.think.workspace.diffs import unified_diff
 from agentsrt.think.workspace.edits import apply_edit_plan, apply_edits, plan_edits

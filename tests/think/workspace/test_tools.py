@@ -3,7 +3,7 @@ import codecs
 
 import trio
 
-from agentsrt.agents.chat.tool_parts import bounded_output
+from agentsrt.agents.chat.messages.tool_states import bounded_output
 from agentsrt.think.workspace import search
 from agentsrt.think.workspace.files import FileInfo
 from agentsrt.think.workspace.tools import MAX_MEDIA_BYTES, workspace_tools

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentsrt.runtime.user_code import is_users
+from agentsrt.runtime.diagnostics.user_code import is_users
 from agentsrt.testing import SimFailure, Step, report
 
 

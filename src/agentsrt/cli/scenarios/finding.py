@@ -6,7 +6,7 @@ from types import CodeType, FunctionType
 
 import pytest
 
-from agentsrt.runtime.user_code import is_users
+from agentsrt.runtime.diagnostics.user_code import is_users
 from agentsrt.testing import explore, simulate
 
 

@@ -3,13 +3,12 @@
 from itertools import product
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from msgspec.structs import replace
 
 from agentsrt import ChatRecovery
-from agentsrt.agents.chat.incident import INCIDENT_LIFETIME, detect, error_backoff, spent
-from agentsrt.agents.chat.resume import Answer, Situation, answer_probe
+from agentsrt.agents.chat.browser.resume import Answer, Situation, answer_probe
+from agentsrt.agents.chat.recovery.budget import INCIDENT_LIFETIME, detect, error_backoff, spent
 from support.strategies import quick
 
 detections = st.tuples(

@@ -1,14 +1,13 @@
 import copy
 from itertools import count
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from agentsrt import Message
-from agentsrt.agents.chat.chunks import TEXT_FIELDS
-from agentsrt.agents.chat.fold import Fold
-from agentsrt.agents.chat.messages import check_shape, is_settled, tool_parts
-from agentsrt.agents.chat.step import Step
+from agentsrt.agents.chat.loop.step import Step
+from agentsrt.agents.chat.messages.chunks import TEXT_FIELDS
+from agentsrt.agents.chat.messages.fold import Fold
+from agentsrt.agents.chat.messages.message import check_shape, is_settled, tool_parts
 from agentsrt.agents.models.interface import Reasoning, Text, ToolCall, ToolCallDelta
 from support.strategies import call_ids, json_values, messages, produced, quick
 

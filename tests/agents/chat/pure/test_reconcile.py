@@ -2,14 +2,13 @@ import copy
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from msgspec.structs import replace
 
 from agentsrt import LimitError, Message
-from agentsrt.agents.chat.messages import is_settled, is_tool, tool_parts
-from agentsrt.agents.chat.reconcile import reconcile
-from agentsrt.agents.chat.sanitise import sanitised
+from agentsrt.agents.chat.messages.message import is_settled, is_tool, tool_parts
+from agentsrt.agents.chat.messages.reconcile import reconcile
+from agentsrt.agents.chat.messages.sanitise import sanitised
 from support.strategies import messages, quick, transcripts
 
 posts = st.lists(messages("abcdxy"), min_size=1, max_size=4)

@@ -2,13 +2,12 @@ import json
 from itertools import product
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from agentsrt import CopyError, LimitError, Message
-from agentsrt.agents.chat.fold import Fold
-from agentsrt.agents.chat.messages import check_shape
-from agentsrt.agents.chat.shaper import Echo, Shaper, StreamError
+from agentsrt.agents.chat.messages.fold import Fold
+from agentsrt.agents.chat.messages.message import check_shape
+from agentsrt.agents.chat.messages.normalise import Echo, Shaper, StreamError
 from support.strategies import produced, quick, texts
 
 STATE_AFTER = {

@@ -3,13 +3,13 @@
 import copy
 
 import trio
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from agentsrt import Message, ScriptedModel
-from agentsrt.agents.chat import prompt, tool_parts
-from agentsrt.agents.chat.messages import is_settled, with_parts_closed
-from agentsrt.agents.chat.sanitise import sanitised
+from agentsrt.agents.chat.loop import prompt
+from agentsrt.agents.chat.messages import tool_states as tool_parts
+from agentsrt.agents.chat.messages.message import is_settled, with_parts_closed
+from agentsrt.agents.chat.messages.sanitise import sanitised
 from agentsrt.agents.models.interface import ModelRequest, ToolResult
 from support.strategies import calls, messages, quick, transcripts
 

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from agentsrt import CopyError, Tool, tool
-from agentsrt.agents.chat.tools import declared_tools
+from agentsrt.agents.tools.tool import declared_tools
 
 
 class Unit(Enum):

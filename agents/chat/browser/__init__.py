@@ -1,0 +1,1 @@
+"""The chat protocol that Cloudflare's browser clients speak."""

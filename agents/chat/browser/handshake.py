@@ -1,0 +1,154 @@
+"""Brings a socket that arrives late up to date: probes, offers and acks."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+from agentsrt.agents import wire
+from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.browser.resume import Answer, Situation, answer_probe
+from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH
+from agentsrt.agents.chat.turns.listener import RequestEnd
+from agentsrt.agents.connections import Connection
+from agentsrt.runtime.diagnostics.logs import log
+
+if TYPE_CHECKING:
+    from agentsrt.agents.chat.browser.broadcast import Browsers
+    from agentsrt.agents.chat.turns.engine import Engine
+
+MAX_PARKED_PROBES = 256
+RECOVERING_NOTICE_LIFETIME = 900
+
+
+class Handshake:
+    def __init__(self, engine: Engine, browsers: Browsers) -> None:
+        self._engine = engine
+        self._browsers = browsers
+        self._waiting: dict[Connection, str | None] = {}
+        """Sockets that were told `pending`, with their probe's id."""
+        for connection_id, probe_id in engine.facts.now.parked_probes.items():
+            self._waiting |= dict.fromkeys(engine.agent.get_connections(connection_id), probe_id)
+
+    def greet(self, connection: Connection) -> None:
+        engine, stream = self._engine, self._browsers.stream
+        self._waiting.pop(connection, None)
+        live = stream.run if stream is not None and not stream.run.ended else None
+        # A tab that reconnects does not fetch the history again, and may have missed anything.
+        # But it skips what it has seen of a continuation, so a snapshot would take that away.
+        may_have_news = engine.keeps_branches or engine.transcript.was_ever_used
+        if may_have_news and not (live and live.continuation):
+            connection.send(self._browsers.snapshot(connect=True))
+        head = engine.turns.head
+        if live is not None:
+            self._offer(connection, live.request_id, None)
+        elif head is not None:
+            self._promise(connection, None)
+        if head is not None and head.incident is not None:
+            is_recent = engine.ctx.now() - head.incident.detected_at < RECOVERING_NOTICE_LIFETIME
+            if is_recent and live is None:
+                self._send(connection, frames.RECOVERING, recovering=True, id=head.id)
+        elif engine.facts.now.has_recovered:
+            self._send(connection, frames.RECOVERING, recovering=False)
+
+    def probe(self, connection: Connection, probe_id: str | None) -> None:
+        if probe_id is not None and len(probe_id) > MAX_ID_LENGTH:
+            raise ValueError(f"a probe's id may have {MAX_ID_LENGTH} characters")
+        self._waiting.pop(connection, None)
+        self._give(answer_probe(self._situation(connection)), connection, probe_id)
+        self._park()
+
+    def ack(self, connection: Connection, request_id: str) -> None:
+        engine, browsers = self._engine, self._browsers
+        stream, terminal = browsers.stream, engine.facts.now.terminal_error
+        log(logging.DEBUG, "chat:resume:ack", connection=connection.id, request=request_id)
+        if stream is not None and stream.run.request_id == request_id:
+            stream.replay_to(connection)
+        elif terminal is not None and terminal.request_id == request_id:
+            end = RequestEnd(request_id, terminal.user_message_ids, "error", terminal.text)
+            connection.send(browsers.done_frame(end))
+        else:
+            connection.send(browsers.replayed_done_frame(request_id))
+
+    def forget(self, connection: Connection) -> None:
+        self._waiting.pop(connection, None)
+
+    def stream_began(self, request_id: str, requester: Connection | None) -> set[Connection]:
+        """Offers it to those who were promised it, and returns them."""
+        waiting, self._waiting = self._waiting, {}
+        if requester is not None and requester in waiting:
+            self._send(requester, frames.RESUME_NONE, probeId=waiting.pop(requester))
+        for connection, probe_id in waiting.items():
+            self._offer(connection, request_id, probe_id)
+        self._park()
+        return set(waiting)
+
+    def keep_promises(self) -> None:
+        """For when what the waiting sockets were promised may no longer come."""
+        for connection, probe_id in list(self._waiting.items()):
+            answer = answer_probe(self._situation(connection))
+            if answer is Answer.PENDING:
+                continue
+            del self._waiting[connection]
+            # Its probe may be on the way, and a bare `resume_none` would pass for the answer.
+            if answer is Answer.OFFER_ERROR:
+                self._give(answer, connection, probe_id)
+            else:
+                self._send(connection, frames.RESUME_NONE, probeId=probe_id)
+        self._park()
+
+    def _situation(self, connection: Connection) -> Situation:
+        engine, stream = self._engine, self._browsers.stream
+        wanted = engine.facts.now.continuation
+        return Situation(
+            is_streaming=stream is not None and not stream.run.ended,
+            stream_is_anothers=stream is not None
+            and self._is_another(stream.run.owner, connection),
+            expects_continuation=bool(wanted and not self._is_another(wanted.owner, connection)),
+            has_terminal_error=engine.facts.now.terminal_error is not None,
+            has_turn=len(engine.turns) > 0,
+        )
+
+    def _is_another(self, owner: str | None, connection: Connection) -> bool:
+        if owner is None or owner == connection.id:
+            return False
+        return self._engine.agent.get_connection(owner) is not None
+
+    def _give(self, answer: Answer, connection: Connection, probe_id: str | None) -> None:
+        stream, terminal = self._browsers.stream, self._engine.facts.now.terminal_error
+        if answer is Answer.OFFER_STREAM and stream is not None:
+            stream.mute(connection)
+            self._offer(connection, stream.run.request_id, probe_id)
+        elif answer is Answer.OFFER_ERROR and terminal is not None:
+            self._offer(connection, terminal.request_id, probe_id)
+        elif answer is Answer.PENDING:
+            self._promise(connection, probe_id)
+        else:
+            reason = "idle" if answer is Answer.IDLE else "continuation-owned"
+            self._send(connection, frames.RESUME_NONE, reason=reason, probeId=probe_id)
+
+    def _offer(self, connection: Connection, request_id: str, probe_id: str | None) -> None:
+        # A tab that missed the end of a stream that it watched stays busy with it for ever. An
+        # empty replayed frame moves it on to this one, and any other tab ignores the frame.
+        self._send(connection, frames.RESPONSE, id=request_id, body="", done=False, replay=True)
+        self._send(connection, frames.RESUMING, id=request_id, probeId=probe_id)
+
+    def _promise(self, connection: Connection, probe_id: str | None) -> None:
+        head = self._engine.turns.head
+        self._waiting[connection] = probe_id
+        self._send(connection, frames.PENDING, id=head and head.request_id, probeId=probe_id)
+
+    def _park(self) -> None:
+        """Sockets outlive this instance, and so must what they were promised."""
+        facts = self._engine.facts
+        newest = list(self._waiting.items())[-MAX_PARKED_PROBES:]
+        parked = {connection.id: probe_id for connection, probe_id in newest}
+        if parked != facts.now.parked_probes:
+            facts.now.parked_probes = parked
+            with self._engine.logging_errors("chat:save:error"):
+                facts.save()
+
+    def _send(self, connection: Connection, kind: str, **fields: Any) -> None:
+        given = {key: value for key, value in fields.items() if value is not None}
+        log(logging.DEBUG, "chat:resume:send", connection=connection.id, frame=kind, **given)
+        connection.send(wire.to_json({"type": kind, **given}))

@@ -1,0 +1,338 @@
+"""A conversation's stored messages: a tree, of which one path is the current history.
+
+The path's ids stay in memory, with the JSON of as many of the newest messages as the budget
+allows. So storing one message costs the same however many came before it.
+"""
+
+from collections.abc import Callable, Container, Iterable, Iterator
+
+import msgspec
+
+from agentsrt.agents.chat.history.overflow import Overflow
+from agentsrt.agents.chat.messages.message import Message, is_settled, tool_parts
+from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.storage.sql import Table
+
+_SCHEMA = """
+CREATE TABLE agentsrt_messages (
+    conversation TEXT NOT NULL,
+    id TEXT NOT NULL,
+    parent_id TEXT,
+    role TEXT NOT NULL,
+    has_open_calls INTEGER NOT NULL,
+    created_at REAL NOT NULL,
+    size INTEGER NOT NULL,
+    json BLOB NOT NULL,
+    UNIQUE (conversation, id)
+);
+CREATE TABLE agentsrt_leaves (conversation TEXT PRIMARY KEY, id TEXT) WITHOUT ROWID;
+"""
+_PATH = """
+WITH RECURSIVE path (id, parent_id, role, has_open_calls, size, depth) AS (
+    SELECT id, parent_id, role, has_open_calls, size, 0 FROM agentsrt_messages
+    WHERE conversation = ?1
+    AND id = coalesce(?2, (SELECT id FROM agentsrt_leaves WHERE conversation = ?1))
+    UNION ALL
+    SELECT m.id, m.parent_id, m.role, m.has_open_calls, m.size, depth + 1
+    FROM path JOIN agentsrt_messages m ON m.conversation = ?1 AND m.id = path.parent_id
+)
+SELECT id, role, has_open_calls, size FROM path ORDER BY depth DESC
+"""
+_PUT = """
+INSERT INTO agentsrt_messages VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+ON CONFLICT DO UPDATE SET role = ?4, has_open_calls = ?5, size = ?7, json = ?8
+"""
+_ADOPT = "UPDATE agentsrt_messages SET parent_id = ? WHERE conversation = ? AND parent_id = ?"
+_MANY = """
+SELECT m.id, m.json, m.size FROM json_each(?2) wanted
+CROSS JOIN agentsrt_messages m ON m.conversation = ?1 AND m.id = wanted.value
+"""
+_ONE = "conversation = ? AND id = ?"
+
+_encoder = msgspec.json.Encoder()
+_decoder = msgspec.json.Decoder(Message)
+
+
+class _Entry(msgspec.Struct, eq=False, gc=False):
+    id: str
+    role: str
+    size: int
+
+
+class Transcript:
+    def __init__(self, ctx: ActorContext, conversation: str, budget: Callable[[], int]) -> None:
+        self._ctx = ctx
+        self._conversation = conversation
+        self._budget = budget
+        self._table = Table(ctx.storage.sql, "agentsrt_messages", _SCHEMA)
+        self._overflow = Overflow(ctx, conversation, "message")
+        self._loaded_at_undo_count: int | None = None
+        self._path: list[_Entry] = []
+        self._by_id: dict[str, _Entry] = {}
+        self._off_path: set[str] | None = None
+        self._with_open_calls: dict[str, None] = {}
+        self._cache: dict[str, bytes] = {}
+        self._cached_bytes = 0
+        self._is_hydrated = False
+        self.version = 0
+        self.on_write: list[Callable[[str, Message | None], None]] = []
+        """Called inside each write's transaction, with None for a removal.
+
+        Memory is brought up to date first. If the transaction is undone, it is loaded afresh."""
+
+    # Reading the path. Every message is a fresh copy.
+
+    def __contains__(self, message_id: object) -> bool:
+        self._load()
+        return message_id in self._by_id
+
+    def __len__(self) -> int:
+        return len(self._load())
+
+    @property
+    def was_ever_used(self) -> bool:
+        query = "SELECT 1 FROM agentsrt_leaves WHERE conversation = ?"
+        return bool(self._table.read(query, self._conversation))
+
+    def ids(self) -> list[str]:
+        return [entry.id for entry in self._load()]
+
+    def newest_first(self, role: str | None = None, hidden: Container[str] = ()) -> Iterator[str]:
+        for entry in reversed(self._load()):
+            if role in (None, entry.role) and entry.id not in hidden:
+                yield entry.id
+
+    def last_id(self, role: str | None = None, hidden: Container[str] = ()) -> str | None:
+        return next(self.newest_first(role, hidden), None)
+
+    def role_of(self, message_id: str) -> str | None:
+        return self._by_id[message_id].role if message_id in self else None
+
+    def size_of(self, message_id: str) -> int:
+        return self._by_id[message_id].size if message_id in self else 0
+
+    def assistant_ids(self) -> list[str]:
+        return [entry.id for entry in self._load() if entry.role == "assistant"]
+
+    def ids_with_open_calls(self) -> list[str]:
+        self._load()
+        return list(self._with_open_calls)
+
+    def id_after(self, message_id: str | None) -> str | None:
+        """With `None`, the first message's."""
+        index = 0 if message_id is None else self._index(message_id) + 1
+        return self._path[index].id if index < len(self) else None
+
+    def get(self, message_id: str | None) -> Message | None:
+        if message_id is None or message_id not in self:
+            return None
+        return _decoder.decode(self._json(message_id))
+
+    def holds_exactly(self, message: Message) -> bool:
+        self._load()
+        if message.id not in self._by_id:
+            return False
+        return (self._cache.get(message.id) or self._json(message.id)) == _encoder.encode(message)
+
+    def recent(self, hidden: Container[str] = ()) -> list[Message]:
+        """The newest messages that fit the budget, oldest first."""
+        return [_decoder.decode(self._json(each)) for each in self._window(hidden)]
+
+    def as_json(self, *, whole: bool = False) -> bytes:
+        ids = self.ids() if whole else self._window(())
+        return b"[" + b",".join(self._json(each) for each in ids) + b"]"
+
+    # Reading the whole tree.
+
+    def has_anywhere(self, message_id: str) -> bool:
+        return message_id in self or message_id in self._ids_off_path()
+
+    def get_anywhere(self, message_id: str) -> Message | None:
+        if message_id in self:
+            return self.get(message_id)
+        return _decoder.decode(self._stored(message_id)) if self.has_anywhere(message_id) else None
+
+    def children(self, message_id: str | None) -> list[str]:
+        """Their ids, oldest first. With `None`, those of the roots."""
+        query = "SELECT id FROM agentsrt_messages WHERE conversation = ? AND parent_id IS ?"
+        rows = self._table.read(f"{query} ORDER BY rowid", self._conversation, message_id)
+        return [each for (each,) in rows]
+
+    def path_to(self, message_id: str) -> list[str]:
+        """The ids from its root down to it. Empty if it is not stored."""
+        return [row[0] for row in self._table.read(_PATH, self._conversation, message_id)]
+
+    # Writing.
+
+    def put(self, message: Message, before: str | None = None) -> bool:
+        """Replace a message in place, or add it: at the end, unless `before` says where."""
+        if self.holds_exactly(message):
+            return False
+        data = _encoder.encode(message)
+        has_open_calls = not all(is_settled(part) for part in tool_parts(message))
+        entry = self._by_id.get(message.id)
+        index = self._index(before) if before is not None and before in self else len(self._path)
+        parent = self._path[index - 1].id if index else None
+        row = (message.id, parent, message.role, has_open_calls, self._ctx.now(), len(data))
+        is_off_path = entry is None and message.id in self._ids_off_path()
+        if is_off_path and self._stored(message.id) == data:
+            return False
+        with self._ctx.storage.transaction():
+            self._table.write(_PUT, self._conversation, *row, self._overflow.put(message.id, data))
+            if entry is None and not is_off_path:
+                self._link(index, message.id)
+            if not is_off_path:
+                self._hold(message, data, index, has_open_calls)
+            self._tell(message.id, message)
+        return True
+
+    def _hold(self, message: Message, data: bytes, index: int, has_open_calls: bool) -> None:
+        if (entry := self._by_id.get(message.id)) is None:
+            entry = self._by_id[message.id] = _Entry(message.id, message.role, 0)
+            self._path.insert(index, entry)
+        self._forget(message.id)
+        entry.role, entry.size = message.role, len(data)
+        self._remember(message.id, data)
+        if has_open_calls:
+            self._with_open_calls[message.id] = None
+
+    def remove(self, message_ids: Iterable[str]) -> None:
+        """From any branch. Whatever followed a removed message follows its parent."""
+        for message_id in list(message_ids):
+            self.note_rewrite(message_id)
+            if not self.has_anywhere(message_id):
+                continue
+            index = self._index(message_id) if message_id in self else None
+            with self._ctx.storage.transaction():
+                query = f"DELETE FROM agentsrt_messages WHERE {_ONE} RETURNING parent_id"
+                ((parent,),) = self._table.write(query, self._conversation, message_id)
+                self._overflow.drop(message_id)
+                if index is not None:
+                    self._link(index + 1, parent)
+                if self._ids_off_path():
+                    self._table.write(_ADOPT, parent, self._conversation, message_id)
+                if index is None:
+                    self._ids_off_path().remove(message_id)
+                else:
+                    del self._path[index], self._by_id[message_id]
+                    self._forget(message_id)
+                self._tell(message_id, None)
+
+    def clear(self) -> None:
+        """Remove every branch."""
+        everything = [*sorted(self._ids_off_path()), *reversed(self.ids())]
+        if not everything:
+            return
+        with self._ctx.storage.transaction():
+            query = "DELETE FROM agentsrt_messages WHERE conversation = ?"
+            self._table.write(query, self._conversation)
+            self._link(len(self._path), None)
+            self._unload()
+            for message_id in everything:
+                self.note_rewrite(message_id)
+                self._overflow.drop(message_id)
+                self._tell(message_id, None)
+
+    def move_to(self, message_id: str | None) -> None:
+        """End the path at any stored message, or empty it. The next new message branches there."""
+        if message_id is not None and not self.has_anywhere(message_id):
+            raise LookupError(f"Conversation {self._conversation!r} has no message {message_id!r}.")
+        if message_id == self.last_id():
+            return
+        before = self.ids()
+        self._link(len(before), message_id)
+        self._unload()
+        for each in before:
+            if each not in self:
+                self.note_rewrite(each)
+
+    def note_rewrite(self, message_id: str) -> None:
+        """Tells a simulation that what clients saw of a message goes by choice, not by loss."""
+        self._ctx._note("rewrite", message_id)
+
+    def oldest(self, count: int) -> list[str]:
+        return [entry.id for entry in self._load()[: max(0, count)]]
+
+    def _link(self, index: int, parent: str | None) -> None:
+        """Make whatever is at `index`, a message or the end of the path, follow `parent`."""
+        if index < len(self._path):
+            query = f"UPDATE agentsrt_messages SET parent_id = ? WHERE {_ONE}"
+            self._table.write(query, parent, self._conversation, self._path[index].id)
+        else:
+            query = "INSERT OR REPLACE INTO agentsrt_leaves VALUES (?, ?)"
+            self._table.write(query, self._conversation, parent)
+
+    def _tell(self, message_id: str, message: Message | None) -> None:
+        for listener in self.on_write:
+            listener(message_id, message)
+
+    def _ids_off_path(self) -> set[str]:
+        self._load()
+        if self._off_path is None:
+            query = "SELECT id FROM agentsrt_messages WHERE conversation = ?"
+            stored = {each for (each,) in self._table.read(query, self._conversation)}
+            self._off_path = stored - self._by_id.keys()
+        return self._off_path
+
+    def _unload(self) -> None:
+        self._loaded_at_undo_count = None
+        self.version += 1
+
+    def _load(self) -> list[_Entry]:
+        if self._loaded_at_undo_count != (undo_count := self._ctx.storage.undo_count):
+            rows = self._table.read(_PATH, self._conversation, None)
+            self._path = [_Entry(message_id, role, size) for message_id, role, _, size in rows]
+            self._by_id = {entry.id: entry for entry in self._path}
+            self._off_path = None
+            self._with_open_calls = {row[0]: None for row in rows if row[2]}
+            self._cache, self._cached_bytes, self._is_hydrated = {}, 0, False
+            self._loaded_at_undo_count = undo_count
+        return self._path
+
+    def _index(self, message_id: str) -> int:
+        path = self._load()
+        if path[0].id == message_id:
+            return 0  # Changes come at the ends.
+        return next(i for i in reversed(range(len(path))) if path[i].id == message_id)
+
+    def _window(self, hidden: Container[str]) -> list[str]:
+        ids: list[str] = []
+        room = self._budget()
+        for message_id in self.newest_first(hidden=hidden):
+            room -= self._by_id[message_id].size
+            if room < 0 and ids:
+                break
+            ids.append(message_id)
+        return ids[::-1]
+
+    def _hydrate(self) -> None:
+        """One statement for the whole window, rather than one for each message after a wake."""
+        ids = [each for each in self._window(()) if each not in self._cache]
+        rows = self._table.read(_MANY, self._conversation, _encoder.encode(ids).decode())
+        for message_id, first, size in rows:
+            self._remember(message_id, self._overflow.get(message_id, first, size))
+        self._is_hydrated = True
+
+    def _json(self, message_id: str) -> bytes:
+        if not self._is_hydrated and message_id not in self._cache:
+            self._hydrate()
+        if (data := self._cache.get(message_id)) is None:
+            data = self._stored(message_id)
+            self._remember(message_id, data)
+        return data
+
+    def _stored(self, message_id: str) -> bytes:
+        query = f"SELECT json, size FROM agentsrt_messages WHERE {_ONE}"
+        ((first, size),) = self._table.read(query, self._conversation, message_id)
+        return self._overflow.get(message_id, first, size)
+
+    def _remember(self, message_id: str, data: bytes) -> None:
+        self._cache[message_id] = data
+        self._cached_bytes += len(data)
+        while self._cache and self._cached_bytes > self._budget():
+            self._cached_bytes -= len(self._cache.pop(next(iter(self._cache))))
+
+    def _forget(self, message_id: str) -> None:
+        self._cached_bytes -= len(self._cache.pop(message_id, b""))
+        self._with_open_calls.pop(message_id, None)
+        self.version += 1

@@ -1,0 +1,124 @@
+"""Turns a transcript into what a model is sent. Whatever it holds, the result is valid."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from agentsrt.agents import wire
+from agentsrt.agents.chat.messages.message import (
+    OUTPUT_AVAILABLE,
+    OUTPUT_DENIED,
+    Message,
+    Part,
+    is_settled,
+    is_tool,
+    tool_name,
+)
+from agentsrt.agents.chat.messages.tool_states import DENIED, abandoned, as_object, cut
+from agentsrt.agents.models.interface import (
+    File,
+    ModelMessage,
+    ProviderData,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+
+MAX_RESULT_CHARS = 100_000
+"""Of one tool result, in the model's copy. More would overflow its context in every later turn."""
+
+Content = Text | Reasoning | File | ToolCall | ToolResult
+
+
+def system_prompt(given: str | None, messages: Iterable[Message]) -> str | None:
+    stored = [message.text for message in messages if message.role == "system"]
+    return "\n\n".join(text for text in (given, *stored) if text) or None
+
+
+def model_messages(messages: Iterable[Message]) -> list[ModelMessage]:
+    converted: list[ModelMessage] = []
+    for message in messages:
+        if message.role == "assistant":
+            for step in _steps(message.parts):
+                converted += _assistant_step(step)
+        elif message.role == "user" and (content := list(_user_content(message))):
+            converted.append(ModelMessage("user", content))
+    return converted
+
+
+def _user_content(message: Message) -> Iterator[Content]:
+    for part in message.parts:
+        if part["type"] == "text" and part["text"]:
+            yield Text(part["text"])
+        elif part["type"] == "file":
+            name = part.get("filename")
+            yield File(part["url"], part["mediaType"], name if isinstance(name, str) else None)
+
+
+def _steps(parts: list[Part]) -> list[list[Part]]:
+    """The parts of each model response. Without step marks, text after a call starts a new one."""
+    is_marked = any(part["type"] == "step-start" for part in parts)
+    steps: list[list[Part]] = [[]]
+    call_ids: set[str] = set()
+    for part in parts:
+        follows_call = bool(steps[-1]) and is_tool(steps[-1][-1]) and not is_tool(part)
+        # No response uses an id twice, so one that recurs belongs to the next.
+        recurs = is_tool(part) and part["toolCallId"] in call_ids
+        if part["type"] == "step-start" or recurs or (follows_call and not is_marked):
+            steps.append([])
+            call_ids.clear()
+        if is_tool(part):
+            call_ids.add(part["toolCallId"])
+        steps[-1].append(part)
+    return steps
+
+
+def _assistant_step(parts: list[Part]) -> list[ModelMessage]:
+    said: list[Content] = []
+    results: list[Content] = []
+    media: list[Content] = []
+    for part in parts:
+        if is_tool(part):
+            if (file := _media_of(part)) is not None:
+                media.append(file)
+                part = {**part, "output": {**part["output"], "media": "It is attached below."}}
+            arguments = wire.to_json(as_object(part.get("input")))
+            data = _provider_data(part.get("callProviderMetadata"))
+            said.append(ToolCall(part["toolCallId"], tool_name(part), arguments, data))
+            results.append(_result(part if is_settled(part) else abandoned(part)))
+        elif part["type"] in ("text", "reasoning"):
+            data = _provider_data(part.get("providerMetadata"))
+            if part["text"] or data:
+                said.append((Text if part["type"] == "text" else Reasoning)(part["text"], data))
+    if not results and not any(isinstance(each, Text) and each.text for each in said):
+        return []
+    step = [ModelMessage("assistant", said)]
+    if results:
+        step.append(ModelMessage("tool", results))
+    if media:  # Not every provider takes a file in a tool's result.
+        step.append(ModelMessage("user", media))
+    return step
+
+
+def _media_of(part: Part) -> File | None:
+    output = part.get("output") if part["state"] == OUTPUT_AVAILABLE else None
+    match output:
+        case {"media": {"url": str(url), "mediaType": str(kind)}} if url.startswith("data:"):
+            return File(url, kind)
+    return None
+
+
+def _result(part: Part) -> ToolResult:
+    if part["state"] == OUTPUT_AVAILABLE:
+        output = part.get("output")
+        text = output if isinstance(output, str) else wire.to_json(output)
+    else:
+        text = DENIED if part["state"] == OUTPUT_DENIED else str(part.get("errorText") or "Error")
+    is_error = part["state"] != OUTPUT_AVAILABLE
+    return ToolResult(part["toolCallId"], tool_name(part), cut(text, MAX_RESULT_CHARS), is_error)
+
+
+def _provider_data(metadata: Any) -> ProviderData | None:
+    if not isinstance(metadata, dict):
+        return None
+    return {name: data for name, data in metadata.items() if isinstance(data, dict)} or None

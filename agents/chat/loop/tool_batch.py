@@ -1,0 +1,173 @@
+"""The calls of one model response: each is refused, left to a client, or run, side by side.
+
+A tool starts only once its call is on disk. So after a crash, a call with no result is known to
+have perhaps run, and is not run again unless its tool says that is safe.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from agentsrt.agents import wire
+from agentsrt.agents.chat.failures import as_error
+from agentsrt.agents.chat.messages.chunks import RawChunk
+from agentsrt.agents.chat.messages.message import MAX_VALUE_DEPTH, Part, tool_name
+from agentsrt.agents.chat.messages.tool_states import as_object, bounded_output
+from agentsrt.agents.models.interface import ToolCall
+from agentsrt.agents.tools.running_call import RunningCall, is_outside_turn, running_call
+from agentsrt.agents.tools.tool import Input, Tool
+from agentsrt.runtime.diagnostics.logs import log
+from agentsrt.runtime.errors import CopyError
+
+if TYPE_CHECKING:
+    from agentsrt.agents.chat.turns.engine import Engine
+    from agentsrt.agents.chat.turns.run import Run
+
+MAX_PARALLEL_TOOLS = 32
+
+
+class ToolBatch:
+    def __init__(
+        self, engine: Engine, run: Run, tools: Mapping[str, Tool], nursery: trio.Nursery
+    ) -> None:
+        self._engine = engine
+        self._run = run
+        self._tools = tools
+        self._nursery = nursery
+        self._to_run: list[RawChunk] = []
+        self._message_id = run.fold.id
+        self._unfinished = 0
+        self._limiter = trio.CapacityLimiter(MAX_PARALLEL_TOOLS)
+        self._results, self._finished = trio.open_memory_channel[RawChunk](MAX_PARALLEL_TOOLS)
+        self.awaits_client = False
+
+    async def admit(self, call: ToolCall) -> list[RawChunk]:
+        """The chunks that show the call. A mistake in it becomes an error that the model reads."""
+        chunk: RawChunk = {"toolCallId": call.id, "toolName": call.name, "input": {}}
+        if call.provider_data is not None:
+            chunk["providerMetadata"] = call.provider_data
+        try:
+            chunk["input"] = input = _parsed(call.arguments)
+            tool = self._tool(call.name)
+            _check(tool, input)
+            asks_first = await tool._asks_first(input)
+        except Exception as error:
+            return [{"type": "tool-input-error", **chunk, "errorText": wire.error_text(error)}]
+        available = {"type": "tool-input-available", **chunk}
+        self.awaits_client |= asks_first or tool.runs_in_client
+        if asks_first:
+            request = {"toolCallId": call.id, "approvalId": self._engine.ctx.new_id()}
+            return [available, {"type": "tool-approval-request", **request}]
+        if tool.runs_in_client:
+            self._note_client_tool(tool.name)
+        else:
+            self._to_run.append(dict(available))
+        return [available]
+
+    def admit_owed(self, part: Part, message_id: str) -> None:
+        """A call from before this run: approved since, or cut off and safe to repeat."""
+        call = {"toolCallId": part["toolCallId"], "toolName": tool_name(part)}
+        input = as_object(part.get("input"))
+        self._message_id = message_id
+        self._to_run.append({"type": "tool-input-available", **call, "input": input})
+
+    def start(self) -> None:
+        run, turn = self._run, self._run.turn
+        if run.ended:
+            return
+        for call in self._to_run:
+            if self._message_id == run.fold.id:
+                run.note_tool_start(call)
+            tool = self._tools.get(call["toolName"])
+            if (
+                tool is not None
+                and tool.idempotent
+                and call["toolCallId"] not in turn.repeatable_calls
+            ):
+                turn.repeatable_calls = [*turn.repeatable_calls, call["toolCallId"]]
+                self._engine.turns.save(turn)
+            self._nursery.start_soon(self._execute, call, name=f"tool {call['toolName']}")
+            self._unfinished += 1
+
+    async def next_result(self) -> RawChunk | None:
+        if not self._unfinished:
+            return None
+        self._unfinished -= 1
+        return await self._finished.receive()
+
+    async def _execute(self, call: RawChunk) -> None:
+        result: RawChunk = {"toolCallId": call["toolCallId"]}
+        try:
+            async with self._limiter:
+                await self._engine.ctx.storage.sync()
+                if self._run.ended or self._engine.ctx.has_ended:
+                    raise RuntimeError("The turn ended before this call could start.")
+                # The transcript holds this very input, and the tool may change what it is given.
+                input = wire.from_json(wire.to_json(call["input"]))
+                output = await self._run_tool(self._tool(call["toolName"]), call, input)
+            result |= {"type": "tool-output-available", "output": _plain(output)}
+        except BaseException as raised:
+            result |= {"type": "tool-output-error", "errorText": wire.error_text(as_error(raised))}
+        await self._results.send(result)
+
+    async def _run_tool(self, tool: Tool, call: RawChunk, input: Input) -> object:
+        step = {
+            "toolCallId": call["toolCallId"],
+            "toolName": tool.name,
+            "requestId": self._run.turn.id,
+            "messageId": self._message_id,
+            "idempotent": tool.idempotent,
+        }
+        running_call.set(RunningCall(self._engine.id, self._message_id, call["toolCallId"]))
+        is_outside_turn.set(False)  # Such a call may have started this turn.
+        self._engine.emit("tool:start", step)
+        try:
+            return await tool.run(input)
+        except Exception as error:
+            log(logging.INFO, "tool:traceback", actor=str(self._engine.ctx.id), exc_info=error)
+            raise
+        finally:
+            self._engine.emit("tool:finish", step)
+
+    def _tool(self, name: str) -> Tool:
+        if name not in self._tools:
+            offered = ", ".join(self._tools) or "none"
+            raise LookupError(f"There is no tool named {name!r}. The tools are: {offered}.")
+        return self._tools[name]
+
+    def _note_client_tool(self, name: str) -> None:
+        facts = self._engine.facts
+        known = {*facts.now.answered_by_clients, *(each.name for each in facts.now.client_tools)}
+        if name not in known:
+            facts.now.answered_by_clients.append(name)
+            facts.save()
+
+
+def _parsed(arguments: str) -> Input:
+    try:
+        value = wire.from_json(wire.well_formed(arguments).strip() or "{}")
+    except ValueError as error:
+        raise ValueError(f"The arguments are not valid JSON: {error}. Call it again.") from None
+    if not isinstance(value, dict):
+        raise ValueError("The arguments must be a JSON object. Call it again.")
+    wire.check_depth(value, "Arguments", MAX_VALUE_DEPTH)
+    return value
+
+
+def _check(tool: Tool, input: Input) -> None:
+    try:
+        tool._checked(input)
+    except CopyError as error:
+        raise ValueError(f"Invalid input for {tool.name}: {error}") from None
+
+
+def _plain(output: object) -> Any:
+    if isinstance(output, str):
+        return bounded_output(wire.well_formed(output))
+    plain = bounded_output(wire.from_json(wire.to_json(output)))
+    wire.check_depth(plain, "A tool's result", MAX_VALUE_DEPTH)
+    return plain

@@ -1,0 +1,1 @@
+"""Messages, chunks and tool states. Nothing in this folder does I/O."""

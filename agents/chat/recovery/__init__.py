@@ -1,0 +1,1 @@
+"""How an interrupted turn gets another try."""

@@ -1,0 +1,80 @@
+"""Calls `on_chat_message`, and feeds what it gives to the run."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import AsyncGenerator, AsyncIterable
+from typing import TYPE_CHECKING
+
+import trio
+
+from agentsrt.agents.chat.context import ChatContext
+from agentsrt.agents.chat.failures import as_error
+
+if TYPE_CHECKING:
+    from agentsrt.agents.chat.turns.engine import Engine
+    from agentsrt.agents.chat.turns.run import Run
+
+# A producer may never await. Then these are what lets other agents run, and frames leave.
+ITEMS_PER_PAUSE = 128
+PAUSES_PER_SYNC = 16
+_STEP_ENDS = ("text-end", "tool-approval-request", "finish-step", "finish")
+
+
+class Stalled(Exception):
+    """Nothing came within `chat_stream_stall_timeout`."""
+
+
+async def produce(engine: Engine, run: Run, tools: trio.Nursery) -> Exception | None:
+    """Returns what went wrong, rather than raising it into the tools' nursery."""
+    patience = engine.agent.chat_stream_stall_timeout or math.inf
+    try:
+        with trio.move_on_after(patience) as watchdog:
+            given: object = engine.agent.on_chat_message(ChatContext(engine, run, tools))
+            if inspect.isawaitable(given):
+                given = await given
+            if isinstance(given, AsyncIterable):
+                await _feed(engine, run, given, watchdog, patience)
+            elif isinstance(given, str | None):
+                if given and not run.ended:
+                    run.add(given)
+            else:
+                raise TypeError(
+                    f"on_chat_message gave a {type(given).__name__}. "
+                    "Make it an `async def` that yields text or chunks."
+                )
+    except BaseException as raised:
+        return as_error(raised)
+    return Stalled() if watchdog.cancelled_caught else None
+
+
+async def _feed(
+    engine: Engine,
+    run: Run,
+    items: AsyncIterable[object],
+    watchdog: trio.CancelScope,
+    patience: float,
+) -> None:
+    count, next_pause, pauses = 0, ITEMS_PER_PAUSE, 0
+    try:
+        async for item in items:
+            count += 1
+            # Not just before the end of a step, which belongs in the commit that ends the turn.
+            if count >= next_pause + (len(_STEP_ENDS) if _ends_a_step(item) else 0):
+                next_pause, pauses = count + ITEMS_PER_PAUSE, pauses + 1
+                watchdog.deadline = math.inf
+                await (trio.sleep(0) if pauses % PAUSES_PER_SYNC else engine.ctx.storage.sync())
+            if run.ended:
+                return
+            run.add(item)
+            if patience != math.inf:
+                watchdog.deadline = trio.current_time() + patience
+    finally:
+        if isinstance(items, AsyncGenerator):
+            await items.aclose()
+
+
+def _ends_a_step(item: object) -> bool:
+    kind = item.get("type") if isinstance(item, dict) else None
+    return kind in _STEP_ENDS

@@ -1,0 +1,234 @@
+"""One attempt at a turn's reply. Each chunk is logged, then folded, then shown."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from agentsrt.agents import wire
+from agentsrt.agents.chat.messages.chunks import RawChunk
+from agentsrt.agents.chat.messages.fold import Fold
+from agentsrt.agents.chat.messages.message import (
+    MAX_ID_LENGTH,
+    MAX_VALUE_DEPTH,
+    OUTPUT_ERROR,
+    Message,
+    Part,
+    has_content,
+    is_settled,
+    tool_parts,
+    with_parts_closed,
+)
+from agentsrt.agents.chat.messages.normalise import Shaper
+from agentsrt.agents.chat.messages.tool_states import is_approved
+from agentsrt.agents.chat.turns.queue import Turn
+from agentsrt.agents.chat.turns.run_log import Entry
+from agentsrt.agents.models.interface import Usage
+from agentsrt.runtime.errors import LimitError
+
+if TYPE_CHECKING:
+    from agentsrt.agents.chat.turns.engine import Engine
+
+MAX_REPLY_CHARS = 16 * 1024 * 1024
+"""Of one run's chunks as JSON."""
+DELTAS_PER_UNIT_OF_PROGRESS = 10
+
+_DELTAS = ("text-delta", "reasoning-delta", "tool-input-delta")
+_TOOL_STEPS = ("tool-input-available", "tool-output-available", "tool-output-error")
+
+
+class Run:
+    def __init__(self, engine: Engine, turn: Turn, owner: str | None = None) -> None:
+        self._engine = engine
+        self.turn = turn
+        self.owner = owner
+        """The id of the connection whose answer started this continuation."""
+        self.request_id = turn.request_id
+        extended = engine.transcript.get(turn.anchor) if turn.extends else None
+        self.continuation = extended is not None
+        self.base = extended or Message(turn.reply_id, "assistant", [])
+        self.fold = Fold(self.base)
+        self.shaper = Shaper(self.fold, continuation=self.continuation)
+        self.chunks: list[str] = []
+        self.usage = Usage()
+        self.output: object = None
+        self.ended = False
+        self.wrote = False
+        """Whether it changed the transcript."""
+        self.diverged = False
+        """Whether a client that only folds the chunks ends with some other message."""
+        self._started_out_of_sight: list[RawChunk] = []
+        self._size = 0
+        self._deltas = 0
+        self._tool_steps = 0
+        # A tab that follows a continuation keeps the earlier parts only for an approved call,
+        # and throws on a chunk for any other.
+        self._unshown = {
+            part["toolCallId"] for part in tool_parts(self.base) if not is_approved(part)
+        }
+
+    @classmethod
+    def restored(cls, engine: Engine, turn: Turn) -> Run:
+        """What the log has of a run that another instance began. No viewer is told of it."""
+        run = cls(engine, turn)
+        for kind, entry in engine.log.entries():
+            if kind is Entry.CHUNK:
+                run._fold_in(entry)
+            elif kind is Entry.CALL:
+                run.fold.replace_call(entry)
+            else:
+                run._started_out_of_sight.append(entry)
+        run.ended = run.diverged = True
+        return run
+
+    @property
+    def has_output(self) -> bool:
+        """Whether it got any further than announcing itself."""
+        return len(self.chunks) > 1
+
+    @property
+    def progress(self) -> int:
+        return math.ceil(self._deltas / DELTAS_PER_UNIT_OF_PROGRESS) + self._tool_steps
+
+    def add(self, item: object) -> None:
+        if self._size > MAX_REPLY_CHARS:
+            raise LimitError(f"A reply may stream {MAX_REPLY_CHARS} characters. This one was cut.")
+        for chunk in self.shaper.shape(item):
+            self._record(chunk)
+
+    def change_call(self, part: Part) -> None:
+        """For a change that the stream does not carry."""
+        self._engine.log.append(Entry.CALL, wire.to_json(part))
+        self.fold.replace_call(part)
+        self._show_outside_stream()
+
+    def note_tool_start(self, call: RawChunk) -> None:
+        """The app may drop the loop's chunks, but recovery must still know that the tool ran."""
+        if self.fold.call(call["toolCallId"]) is None:
+            self._engine.log.append(Entry.UNSHOWN_CALL, wire.to_json(call))
+            self._started_out_of_sight.append(call)
+
+    def reveal_started_calls(self) -> None:
+        """Put those calls in the reply, so that the model does not simply make them again."""
+        for call in self._started_out_of_sight:
+            if self.fold.call(call["toolCallId"]) is None:
+                self.fold.apply(call)
+                self._unshown.add(call["toolCallId"])
+
+    def runs_earlier_call(self, message_id: str, call_id: str) -> bool:
+        return message_id == self.turn.follows_calls_of and call_id in self.turn.owed_calls
+
+    def earlier_calls(self) -> list[Part]:
+        """Those of the message before this one that are this run's to make, and still open."""
+        earlier = self._engine.transcript.get(self.turn.follows_calls_of)
+        return [
+            part
+            for part in (tool_parts(earlier) if earlier else ())
+            if self.turn.may_have_run(part["toolCallId"]) and not is_settled(part)
+        ]
+
+    def finish_earlier_call(self, result: RawChunk) -> None:
+        """A chunk would make a tab throw, since the call is not in the message that it builds."""
+        for part in () if self.ended else self.earlier_calls():
+            if part["toolCallId"] == result["toolCallId"] and self.turn.follows_calls_of:
+                fold = Fold(Message("", "assistant", [part]))
+                fold.apply(result)
+                self._engine.store.replace_call(self.turn.follows_calls_of, fold.message().parts[0])
+
+    def close_calls(self, is_dead: Callable[[Part], bool]) -> None:
+        store = self._engine.store
+        for part in filter(is_dead, self.earlier_calls()):
+            outcome = store.settled(part, may_have_started=True)
+            store.replace_call(self.turn.follows_calls_of or "", outcome)
+        for part in tool_parts(self.fold.message()):
+            if is_settled(part) or not is_dead(part):
+                continue
+            call_id = part["toolCallId"]
+            started = self.turn.may_have_run(call_id)
+            settled = store.settled(part, may_have_started=started)
+            is_visible = bool(self.chunks) and not self.ended and call_id not in self._unshown
+            if is_visible and settled["state"] == OUTPUT_ERROR:
+                text = settled.get("errorText", "")
+                self._record(
+                    {"type": "tool-output-error", "toolCallId": call_id, "errorText": text}
+                )
+            self.fold.replace_call(settled)
+            self.diverged = True
+
+    def close_stream(self, *, finished: bool) -> None:
+        if self.ended:
+            return
+        for chunk in self.shaper.close_parts():
+            self._record(chunk)
+        for chunk in self.shaper.finish() if finished else ():
+            self._record(chunk)
+
+    def store(self, *, to_be_continued: bool = False) -> Message | None:
+        """Returns the reply as stored, or `None` if there is nothing of it."""
+        transcript = self._engine.transcript
+        message = with_parts_closed(self.fold.message(), spare_last_text=to_be_continued)
+        if not has_content(message.parts):
+            self.diverged |= bool(self.chunks)
+            return None
+        self._put(message)
+        self.diverged |= not transcript.holds_exactly(message)
+        return transcript.get(message.id)
+
+    def store_only_call_outcomes(self) -> None:
+        """The reply is not kept, but an approval that was used must not be there to use again."""
+        stored = self._engine.transcript.get(self.base.id)
+        self._engine.transcript.note_rewrite(self.fold.id)
+        self.diverged = True
+        if stored is None or not self.continuation:
+            self.wrote |= stored is not None
+            self._engine.transcript.remove([self.fold.id])
+            return
+        for part in tool_parts(stored):
+            if self.turn.may_have_run(part["toolCallId"]) and not is_settled(part):
+                outcome = self._engine.store.settled(part, may_have_started=True)
+                stored.parts[stored.parts.index(part)] = outcome
+        self.wrote |= self._engine.transcript.put(with_parts_closed(stored))
+
+    def _put(self, message: Message) -> None:
+        transcript, anchor = self._engine.transcript, self.turn.anchor
+        # A reply follows what it answers, though later requests' messages were stored first.
+        before = transcript.id_after(anchor) if anchor in transcript else None
+        self.wrote |= self._engine.store.put(message, before)
+
+    def _record(self, chunk: RawChunk) -> None:
+        engine, kind = self._engine, chunk["type"]
+        if kind == "start" and "messageId" in chunk:
+            chosen = chunk["messageId"]
+            if chosen in engine.transcript or len(chosen) > MAX_ID_LENGTH:
+                chunk["messageId"] = self.fold.id
+        json = wire.to_json(chunk)
+        if kind not in _DELTAS or len(chunk) > 3:
+            chunk = wire.from_json(json)  # A copy, in the form that recovery would read.
+            wire.check_depth(chunk, "A chunk", MAX_VALUE_DEPTH + 1)
+        engine.log.append(Entry.CHUNK, json)
+        self._fold_in(chunk)
+        self._size += len(json)
+        if chunk.get("toolCallId") in self._unshown:
+            self._show_outside_stream()
+            return
+        self.chunks.append(json)
+        if kind == "tool-approval-request" and not self.continuation:
+            self._put(self.fold.message())  # So that the history shows it while other tools run.
+        engine.viewer.run_advanced(self)
+        for watcher in engine.watchers:
+            watcher.run_advanced(self)
+
+    def _fold_in(self, chunk: RawChunk) -> None:
+        self.fold.apply(chunk)
+        if chunk["type"] in _DELTAS:
+            self._deltas += 1
+        elif chunk["type"] in _TOOL_STEPS:
+            self._tool_steps += 1
+
+    def _show_outside_stream(self) -> None:
+        self.diverged = True
+        message = self.fold.message()
+        if self.wrote:
+            self._put(message)
+        self._engine.viewer.message_updated(message)

@@ -1,0 +1,56 @@
+"""All that a run has produced, written ahead of every frame that shows it.
+
+Frames wait at the output gate for these rows, so a token that a client saw is always here.
+"""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+from agentsrt.agents.chat.history.overflow import piece_size, pieces
+from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.storage.sql import Table
+
+_SCHEMA = """
+CREATE TABLE agentsrt_run_log (conversation TEXT NOT NULL, kind TEXT, piece BLOB NOT NULL);
+CREATE INDEX agentsrt_run_log_by_conversation ON agentsrt_run_log (conversation);
+"""
+_APPEND = "INSERT INTO agentsrt_run_log VALUES (?, ?, ?)"
+
+
+class Entry(StrEnum):
+    CHUNK = "chunk"
+    CALL = "call"
+    """A tool part that changed outside the stream, as by a client's answer."""
+    UNSHOWN_CALL = "unshown"
+    """A tool was started whose chunks the app keeps from its clients."""
+
+
+class RunLog:
+    def __init__(self, ctx: ActorContext, conversation: str) -> None:
+        self._piece_size = piece_size(ctx)
+        self._conversation = conversation
+        self._table = Table(ctx.storage.sql, "agentsrt_run_log", _SCHEMA)
+
+    def append(self, kind: Entry, json: str) -> None:
+        """Only the last piece of an entry has a kind."""
+        data = json.encode()
+        if len(data) > self._piece_size:
+            *earlier, data = pieces(data, self._piece_size)
+            for piece in earlier:
+                self._table.write(_APPEND, self._conversation, None, piece)
+        self._table.write(_APPEND, self._conversation, kind, data)
+
+    def entries(self) -> Iterator[tuple[Entry, dict[str, Any]]]:
+        query = "SELECT kind, piece FROM agentsrt_run_log WHERE conversation = ? ORDER BY rowid"
+        gathered: list[bytes] = []
+        for kind, piece in self._table.read(query, self._conversation):
+            gathered.append(piece)
+            if kind is not None:
+                yield Entry(kind), msgspec.json.decode(b"".join(gathered))
+                gathered.clear()
+
+    def clear(self) -> None:
+        self._table.read("DELETE FROM agentsrt_run_log WHERE conversation = ?", self._conversation)

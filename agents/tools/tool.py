@@ -1,0 +1,218 @@
+"""What a model may call."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from functools import cached_property, partial
+from typing import Any, overload
+
+import msgspec
+
+from agentsrt.agents import wire
+from agentsrt.agents.models.interface import ToolSpec
+from agentsrt.agents.tools import schema as tool_schema
+from agentsrt.runtime.calls.signatures import Signature
+
+Input = dict[str, Any]
+NeedsApproval = bool | Callable[[Input], bool | Awaitable[bool]]
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def check_tool_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise ValueError(
+            f"{name[:80]!r} cannot name a tool: providers take 1 to 64 letters, digits, _ and -."
+        )
+
+
+class Tool:
+    """Usually made by `@tool`. Build one yourself when its schema is only known at run time.
+
+    Args:
+        execute: Gets the input as a dict. With none, a client answers the call.
+        needs_approval: Whether a person must agree first, or a function of the input that says.
+        idempotent: Whether recovery may run a call again when its result was lost.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str = "",
+        parameters: dict[str, Any] | None = None,
+        execute: Callable[[Input], Any] | None = None,
+        *,
+        needs_approval: NeedsApproval = False,
+        idempotent: bool = False,
+    ) -> None:
+        check_tool_name(name)
+        if needs_approval and execute is None:
+            raise ValueError(
+                f"{name} runs in the client, which asks its user by itself if need be."
+            )
+        self.name = name
+        self.description = description
+        self.idempotent = idempotent
+        self._parameters = {"type": "object", "properties": {}, **(parameters or {})}
+        self._execute = execute
+        self._needs_approval = needs_approval
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The JSON Schema of its input."""
+        return self._parameters
+
+    @property
+    def runs_in_client(self) -> bool:
+        return self._execute is None
+
+    async def run(self, input: Input) -> Any:
+        if self._execute is None:
+            raise RuntimeError(f"{self.name} runs in the client, so the server cannot run it.")
+        return await _settled(self._execute(self._checked(input)))
+
+    def _checked(self, input: Input) -> Input:
+        return input
+
+    async def _asks_first(self, input: Input) -> bool:
+        asks = self._needs_approval
+        return bool(await _settled(asks(input)) if callable(asks) else asks)
+
+    def _spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.parameters)
+
+
+class _Shape:
+    """Worked out on first use, and shared by every agent of the class."""
+
+    def __init__(self, function: Callable[..., Any], name: str, is_method: bool) -> None:
+        self._name = name
+        self.signature = Signature(function, skipped=int(is_method))
+        documented = function.func if isinstance(function, partial) else function
+        self.description, self._described = tool_schema.split_docstring(documented.__doc__)
+
+    @cached_property
+    def input_type(self) -> type[msgspec.Struct]:
+        return tool_schema.input_type(self._name, self.signature)
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        return tool_schema.json_schema(self.input_type, self.signature, self._described)
+
+
+class FunctionTool(Tool):
+    """It can still be called as the function or method that it was."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None,
+        description: str | None,
+        client: bool,
+        **options: Any,
+    ) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"@tool goes on a function or a method, not on a {type(function).__name__}. "
+                'Give options by keyword, as in @tool(name="search").'
+            )
+        if not (name := name or getattr(function, "__name__", None)):
+            raise TypeError(f'{function!r} has no name. Give it one: tool(name="search")(...).')
+        self._needs_self = next(iter(inspect.signature(function).parameters), None) == "self"
+        self._function = function
+        self._shape = _Shape(function, name, self._needs_self)
+        for each in self._shape.signature.parameters.values():
+            if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+                raise TypeError(f"A model passes arguments by name, so {name} cannot take {each}.")
+        if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+            raise TypeError(f"The tool {name} yields. Return its result instead.")
+        execute = None if client else partial(_call_by_name, function)
+        super().__init__(name, description or self._shape.description, None, execute, **options)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __get__(self, owner: object, _: type | None = None) -> FunctionTool:
+        if owner is None or not self._needs_self:
+            return self
+        bound = copy.copy(self)
+        bound._needs_self = False
+        bound._function = partial(self._function, owner)
+        if self._execute is not None:
+            bound._execute = partial(_call_by_name, bound._function)
+        return bound
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self._shape.schema
+
+    def _checked(self, input: Input) -> Input:
+        return msgspec.structs.asdict(wire.fit(input, self._shape.input_type))
+
+    def _spec(self) -> ToolSpec:
+        if self._needs_self and not self.runs_in_client:
+            raise TypeError(f"The tool {self.name} is a method. Take it from self, not the class.")
+        return super()._spec()
+
+
+@overload
+def tool(function: Callable[..., Any], /) -> FunctionTool: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    needs_approval: NeedsApproval = False,
+    idempotent: bool = False,
+    client: bool = False,
+) -> Callable[[Callable[..., Any]], FunctionTool]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    needs_approval: NeedsApproval = False,
+    idempotent: bool = False,
+    client: bool = False,
+) -> FunctionTool | Callable[[Callable[..., Any]], FunctionTool]:
+    """Make a function or an agent's method a `Tool`, described by its docstring and annotations.
+
+    With `client=True` its body never runs: a client answers the call.
+    """
+    make = partial(
+        FunctionTool,
+        name=name,
+        description=description,
+        client=client,
+        needs_approval=needs_approval,
+        idempotent=idempotent,
+    )
+    return make if function is None else make(function)
+
+
+def declared_tools(owner: object) -> list[Tool]:
+    """The `@tool` methods of an object, bound to it, in the order they were written."""
+    found: dict[str, object] = {}
+    for cls in reversed(type(owner).__mro__):
+        found |= vars(cls)
+    return [
+        getattr(owner, key)
+        for key, value in found.items()
+        if isinstance(value.__func__ if isinstance(value, staticmethod) else value, Tool)
+    ]
+
+
+def _call_by_name(function: Callable[..., Any], input: Input) -> Any:
+    return function(**input)
+
+
+async def _settled(result: Any) -> Any:
+    return await result if inspect.isawaitable(result) else result

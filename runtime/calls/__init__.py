@@ -1,0 +1,1 @@
+"""Method calls between actors: stubs, and how arguments and results are copied."""

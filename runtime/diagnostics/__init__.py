@@ -1,0 +1,1 @@
+"""What the runtime tells an operator: logs, counters, stalls and a look at stored data."""

@@ -1,0 +1,183 @@
+"""Turns an instance's writes into durable commits, and opens the output gate behind them.
+
+One round: promise the wake time, commit, sync, release. Writes made during a round's sync share
+the next one, so a busy actor pays for far fewer syncs than it has writers.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import apsw
+import trio
+
+from agentsrt.runtime.backend.interface import DAMAGE, FencedError, Lease, damaged
+from agentsrt.runtime.diagnostics.visits import Visits
+from agentsrt.runtime.errors import (
+    AbortedError,
+    ConnectionLostError,
+    StorageFailureError,
+    caused_by,
+)
+from agentsrt.runtime.storage.database import Database
+from agentsrt.runtime.storage.records import FacetDeletion, RecordCache, Records
+from agentsrt.runtime.storage.storage import ACTORS_OWN_OBJECTS
+from agentsrt.runtime.waiting import Nudge
+
+if TYPE_CHECKING:
+    from agentsrt.runtime.instance.instance import Instance
+
+
+class Committer:
+    def __init__(self, instance: Instance, lease: Lease) -> None:
+        self._instance = instance
+        self._lease = lease
+        self.nudge = Nudge()
+        self.database = Database(
+            lease.connection,
+            instance.settings,
+            on_first_write=self._on_first_write,
+            on_failure=self._on_failure,
+        )
+        cache = RecordCache(self.database)
+        self._records = Records(cache.run_unfenced)
+        self.fenced_records = Records(cache.run)
+        self.visits = Visits(lease.connection)
+        self._held_for_deletions = 0
+        self._remove_if_empty = False
+        self._forget_alarm = False
+        self.failed = False
+
+    def remove_file_if_left_empty(self) -> None:
+        self._remove_if_empty = True
+
+    def forget_alarm_on_release(self) -> None:
+        self._forget_alarm = True
+
+    async def finish_interrupted_deletions(self) -> None:
+        try:
+            await self._erase_facets(self._records.facet_deletions.get() or [])
+            if self.database.dirty:
+                await self._commit_round()
+        except Exception as error:
+            self._on_failure(_explain(error))
+
+    async def run(self) -> None:
+        """Until the instance has ended and, if it did so gracefully, its last write is durable."""
+        try:
+            while not self._discarding:
+                if self.database.dirty:
+                    await self._commit_round()
+                elif self._instance.fate is None and self.visits.waiting:
+                    self.visits.advance(self.database.lift_guard)
+                    self.visits.deliver()
+                    await trio.lowlevel.checkpoint()
+                elif self._instance.fate is None:
+                    await self.nudge.wait()
+                    if self._instance.tasks.background:
+                        # The writer may have just started one, whose first writes can then
+                        # share this sync rather than wait for a second.
+                        await trio.lowlevel.checkpoint()
+                else:
+                    return
+        except Exception as error:
+            self._on_failure(_explain(error))
+
+    async def release(self) -> float | None:
+        """Give the storage up, without the uncommitted writes. Returns when to wake next."""
+        try:
+            self.visits.close()
+            self.database.roll_back()
+            if self._forget_alarm:
+                self._records.alarm.set(None)
+                self.database.commit()
+            wake_at = self._wake_time()
+            left_empty = self._remove_if_empty and wake_at is None and self._holds_nothing()
+            self.database.roll_back()
+        except Exception:
+            self.failed = True
+        if self.failed:
+            await self._lease.abandon()
+            return None
+        await self._lease.release(wake_at)
+        if left_empty:
+            await self._instance.family.remove_if_childless()
+        return wake_at
+
+    @property
+    def _discarding(self) -> bool:
+        fate = self._instance.fate
+        return fate is not None and not fate.graceful
+
+    async def _commit_round(self) -> None:
+        instance, lease = self._instance, self._lease
+        # The node learns of an earlier alarm first. The other way round, a crash in between
+        # would leave an alarm that nothing wakes.
+        while (wake_at := self._wake_time()) is not None and not lease.wakes_by(wake_at):
+            await lease.promise_wake(wake_at)
+            if self._discarding:
+                return
+        transaction = instance.output.latest
+        deletions = self._records.facet_deletions.get()
+        self.database.commit()
+        if self.visits.waiting:  # An actor that never stops writing must not starve them.
+            self.visits.advance(self.database.lift_guard)
+        if lease.needs_compacting:
+            with instance.input.held():
+                await lease.compact(self.database.lend())
+        committed_at = trio.current_time()
+        await lease.make_durable()
+        instance.node.counters.sync_seconds.add(trio.current_time() - committed_at)
+        if self._discarding:
+            return
+        if self.visits.waiting:
+            self.visits.deliver()
+        if not deletions:
+            instance.output.durable_through(transaction)
+            return
+        # A held call may be for a new facet of a deleted one's name. It has to wait until the
+        # deletion is done and struck off, which takes another round.
+        instance.output.durable_through(self._held_for_deletions)
+        self._held_for_deletions = transaction
+        await self._erase_facets(deletions)
+
+    async def _erase_facets(self, deletions: list[FacetDeletion]) -> None:
+        for deletion in deletions:
+            await self._instance.family.erase(deletion)
+        if deletions:
+            listed = self._records.facet_deletions.get() or []
+            self._records.facet_deletions.set(listed[len(deletions) :] or None)
+
+    def _wake_time(self) -> float | None:
+        if self._records.facet_deletions.get():
+            return self._instance.node.world.now()
+        alarm = self._records.alarm.get()
+        return alarm.wake_at if alarm else None
+
+    def _holds_nothing(self) -> bool:
+        run = self.database.run_unfenced
+        return not run(ACTORS_OWN_OBJECTS) and not run("SELECT 1 FROM _cf_kv LIMIT 1")
+
+    def _on_first_write(self) -> None:
+        self._instance.output.transaction_began()
+        self.nudge.give()
+
+    def _on_failure(self, error: Exception) -> None:
+        self.failed = not isinstance(error, AbortedError)
+        if isinstance(error.__cause__, DAMAGE):
+            error = damaged(self._lease.location, error.__cause__)
+        self._instance.storage_failed(error)
+
+
+def _explain(error: Exception) -> Exception:
+    if isinstance(error, StorageFailureError):
+        return error
+    if isinstance(error, apsw.ConstraintError):
+        message = (
+            "Durable Object was reset and rolled back to its last known good state because "
+            f"a deferred constraint did not hold at commit: {error}"
+        )
+        return caused_by(AbortedError(message), error)
+    if isinstance(error, FencedError):
+        return caused_by(ConnectionLostError(), error)
+    return caused_by(StorageFailureError(), error)

@@ -1,0 +1,115 @@
+# Every name of `agentsrt`. Type checkers read this list, and so does `__init__.py`.
+
+from .agents.agent import Agent as Agent
+from .agents.app import AgentRoute as AgentRoute, App as App
+from .agents.chat.agent import AIChatAgent as AIChatAgent
+from .agents.chat.context import ChatContext as ChatContext
+from .agents.chat.conversation import Conversation as Conversation
+from .agents.chat.messages.chunks import Chunk as Chunk
+from .agents.chat.messages.message import (
+    Message as Message,
+    Part as Part,
+    ToolCallView as ToolCallView,
+)
+from .agents.chat.recovery.budget import ChatRecovery as ChatRecovery
+from .agents.chat.results import (
+    ChatResult as ChatResult,
+    ClientTool as ClientTool,
+    RecoveryContext as RecoveryContext,
+    RecoveryOptions as RecoveryOptions,
+)
+from .agents.client.calls import StreamingCall as StreamingCall
+from .agents.client.chat import Chat as Chat, open_chat as open_chat
+from .agents.client.chat_state import ChatStatus as ChatStatus
+from .agents.client.client import (
+    AgentClient as AgentClient,
+    AgentIdentity as AgentIdentity,
+    connect as connect,
+)
+from .agents.client.errors import (
+    ChatError as ChatError,
+    ClientConnectionError as ClientConnectionError,
+    RpcError as RpcError,
+)
+from .agents.client.history import fetch_messages as fetch_messages
+from .agents.client.reply import (
+    Reply as Reply,
+    ReplyDelta as ReplyDelta,
+    ReplyOutcome as ReplyOutcome,
+)
+from .agents.connections import Connection as Connection
+from .agents.current import CurrentAgent as CurrentAgent, get_current_agent as get_current_agent
+from .agents.embedding.asgi_app import asgi_app as asgi_app
+from .agents.embedding.thread import RuntimeThread as RuntimeThread
+from .agents.hosting import Runtime as Runtime, open_runtime as open_runtime
+from .agents.mcp.callback import McpSignInResult as McpSignInResult
+from .agents.mcp.client import McpClient as McpClient
+from .agents.mcp.shared import SharedMcp as SharedMcp
+from .agents.mcp.status import (
+    AddedMcpServer as AddedMcpServer,
+    McpError as McpError,
+    McpFilter as McpFilter,
+    McpServer as McpServer,
+    McpServers as McpServers,
+)
+from .agents.models.anthropic import AnthropicModel as AnthropicModel
+from .agents.models.interface import Model as Model, ModelError as ModelError
+from .agents.models.openai import OpenAICompatibleModel as OpenAICompatibleModel
+from .agents.models.providers import model as model
+from .agents.models.scripted import ScriptedModel as ScriptedModel
+from .agents.rpc import RpcStream as RpcStream, rpc as rpc
+from .agents.state import ReadonlyError as ReadonlyError, StateSource as StateSource
+from .agents.sub_agents import AgentRef as AgentRef, SubAgentInfo as SubAgentInfo
+from .agents.tools.running_call import (
+    RunningCall as RunningCall,
+    current_tool_call as current_tool_call,
+)
+from .agents.tools.tool import Tool as Tool, tool as tool
+from .runtime.actor import Actor as Actor
+from .runtime.context import ActorContext as ActorContext
+from .runtime.errors import (
+    AbortedError as AbortedError,
+    AgentsrtError as AgentsrtError,
+    BlockTimeoutError as BlockTimeoutError,
+    CodeUpdatedError as CodeUpdatedError,
+    ConnectionLostError as ConnectionLostError,
+    CopyError as CopyError,
+    DataFolderError as DataFolderError,
+    EvictedError as EvictedError,
+    FacetDeletedError as FacetDeletedError,
+    InvalidNameError as InvalidNameError,
+    LimitError as LimitError,
+    MemoryLimitError as MemoryLimitError,
+    OverloadedError as OverloadedError,
+    PlatformError as PlatformError,
+    ResetError as ResetError,
+    ScriptUpgradedError as ScriptUpgradedError,
+    SqlError as SqlError,
+    StorageFailureError as StorageFailureError,
+    TransactionError as TransactionError,
+    UnknownClassError as UnknownClassError,
+    UnknownMethodError as UnknownMethodError,
+    UnreadableStorageError as UnreadableStorageError,
+)
+from .runtime.foreign import run_asyncio as run_asyncio, run_blocking as run_blocking
+from .runtime.identity import ActorId as ActorId
+from .runtime.instance.alarm import AlarmInfo as AlarmInfo
+from .runtime.instance.endings import Ending as Ending
+from .runtime.settings import Settings as Settings
+from .runtime.web_socket import WebSocket as WebSocket, is_web_socket as is_web_socket
+from .scheduler.events import (
+    Observability as Observability,
+    ObservabilityEvent as ObservabilityEvent,
+)
+from .scheduler.fiber_table import (
+    FiberOutcome as FiberOutcome,
+    FiberRecord as FiberRecord,
+    FiberRecoveryResult as FiberRecoveryResult,
+    FiberStatus as FiberStatus,
+)
+from .scheduler.fibers import FiberContext as FiberContext
+from .scheduler.queue import QueueItem as QueueItem
+from .scheduler.retry import RetryOptions as RetryOptions
+from .scheduler.schedules import Schedule as Schedule, ScheduleType as ScheduleType
+from .think import Think as Think
+from .web_client import browser_client as browser_client
