@@ -4,16 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.messages.message import (
-    OUTPUT_AVAILABLE,
-    OUTPUT_DENIED,
-    Message,
-    Part,
-    is_settled,
-    is_tool,
-    tool_name,
-)
-from agentsrt.agents.chat.messages.tool_states import DENIED, abandoned, as_object, cut
+from agentsrt.agents.chat.loop.tool_results import model_result
+from agentsrt.agents.chat.messages.message import Message, Part, is_settled, is_tool, tool_name
+from agentsrt.agents.chat.messages.tool_states import abandoned, as_object
 from agentsrt.agents.models.interface import (
     File,
     ModelMessage,
@@ -23,9 +16,6 @@ from agentsrt.agents.models.interface import (
     ToolCall,
     ToolResult,
 )
-
-MAX_RESULT_CHARS = 100_000
-"""Of one tool result, in the model's copy. More would overflow its context in every later turn."""
 
 Content = Text | Reasoning | File | ToolCall | ToolResult
 
@@ -79,13 +69,12 @@ def _assistant_step(parts: list[Part]) -> list[ModelMessage]:
     media: list[Content] = []
     for part in parts:
         if is_tool(part):
-            if (file := _media_of(part)) is not None:
-                media.append(file)
-                part = {**part, "output": {**part["output"], "media": "It is attached below."}}
             arguments = wire.to_json(as_object(part.get("input")))
             data = _provider_data(part.get("callProviderMetadata"))
             said.append(ToolCall(part["toolCallId"], tool_name(part), arguments, data))
-            results.append(_result(part if is_settled(part) else abandoned(part)))
+            result, files = model_result(part if is_settled(part) else abandoned(part))
+            results.append(result)
+            media += files
         elif part["type"] in ("text", "reasoning"):
             data = _provider_data(part.get("providerMetadata"))
             if part["text"] or data:
@@ -98,24 +87,6 @@ def _assistant_step(parts: list[Part]) -> list[ModelMessage]:
     if media:  # Not every provider takes a file in a tool's result.
         step.append(ModelMessage("user", media))
     return step
-
-
-def _media_of(part: Part) -> File | None:
-    output = part.get("output") if part["state"] == OUTPUT_AVAILABLE else None
-    match output:
-        case {"media": {"url": str(url), "mediaType": str(kind)}} if url.startswith("data:"):
-            return File(url, kind)
-    return None
-
-
-def _result(part: Part) -> ToolResult:
-    if part["state"] == OUTPUT_AVAILABLE:
-        output = part.get("output")
-        text = output if isinstance(output, str) else wire.to_json(output)
-    else:
-        text = DENIED if part["state"] == OUTPUT_DENIED else str(part.get("errorText") or "Error")
-    is_error = part["state"] != OUTPUT_AVAILABLE
-    return ToolResult(part["toolCallId"], tool_name(part), cut(text, MAX_RESULT_CHARS), is_error)
 
 
 def _provider_data(metadata: Any) -> ProviderData | None:

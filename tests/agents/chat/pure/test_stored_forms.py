@@ -6,7 +6,7 @@ import trio
 from hypothesis import given, strategies as st
 
 from agentsrt import Message, ScriptedModel
-from agentsrt.agents.chat.loop import prompt
+from agentsrt.agents.chat.loop import prompt, tool_results
 from agentsrt.agents.chat.messages import tool_states as tool_parts
 from agentsrt.agents.chat.messages.message import is_settled, with_parts_closed
 from agentsrt.agents.chat.messages.sanitise import sanitised
@@ -50,7 +50,7 @@ def test_a_huge_result_is_cut_once_and_marked():
         assert len(once.parts[0]["output"]) <= tool_parts.MAX_TOOL_OUTPUT_CHARS
         assert "truncated" in once.parts[0]["output"][-50:]
         assert sanitised(once) == once
-        assert len(results_in(once)[0].content) <= prompt.MAX_RESULT_CHARS
+        assert len(results_in(once)[0].content) <= tool_results.MAX_RESULT_CHARS
 
 
 @quick
