@@ -1,5 +1,6 @@
 """JSON as the clients speak it."""
 
+import codecs
 import json
 import re
 from typing import Any
@@ -19,6 +20,7 @@ RPC = "rpc"
 MAX_DEPTH = 200
 """Far below Python's recursion limit, so that what is stored from one stack loads from any."""
 
+_UTF_16 = "utf-16-le"
 _encoder = msgspec.json.Encoder()
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -40,17 +42,47 @@ def from_json(text: str) -> Any:
         try:
             return msgspec.json.decode(text)
         except msgspec.DecodeError:
-            if not _SURROGATE_ESCAPE.search(text):
+            if not has_surrogate_escapes(text):
                 raise
         # JavaScript that cuts a string inside an emoji sends half a surrogate pair.
-        return msgspec.json.decode(well_formed(json.dumps(json.loads(text), ensure_ascii=False)))
+        return well_formed_data(json.loads(text))
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from None
 
 
+def has_surrogate_escapes(json_text: str) -> bool:
+    return _SURROGATE_ESCAPE.search(json_text) is not None
+
+
 def well_formed(text: str) -> str:
-    """Replaces halves of surrogate pairs, which can be neither stored nor sent."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    """Joins surrogate pairs and replaces lone halves, which can be neither stored nor sent."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode(_UTF_16, "surrogatepass").decode(_UTF_16, "replace")
+
+
+def well_formed_data(plain: Any) -> Any:
+    """A copy of JSON data in which every string is well formed."""
+    return msgspec.json.decode(well_formed(json.dumps(plain, ensure_ascii=False)))
+
+
+class Joiner:
+    """Makes the pieces of a text well formed, when a piece may end inside a surrogate pair."""
+
+    def __init__(self) -> None:
+        self._decoder: codecs.IncrementalDecoder | None = None
+
+    def feed(self, piece: str) -> str:
+        if self._decoder is None:
+            if piece.isascii() or not _SURROGATE.search(piece):
+                return piece
+            self._decoder = codecs.getincrementaldecoder(_UTF_16)("replace")
+        return self._decoder.decode(piece.encode(_UTF_16, "surrogatepass"))
+
+    def flush(self) -> str:
+        """A replacement mark, if the text ended with half a pair."""
+        decoder, self._decoder = self._decoder, None
+        return decoder.decode(b"", final=True) if decoder else ""
 
 
 def parse_frame(message: str | bytes) -> Frame | None:

@@ -60,6 +60,8 @@ class TurnConfig:
     temperature: float | None = None
     max_tokens: int | None = None
     provider_options: Mapping[str, Any] | None = None
+    output: object = None
+    """A type. The reply must end in a value of it, which the turn's result holds as `output`."""
 
 
 @dataclass(frozen=True, kw_only=True)

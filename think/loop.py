@@ -58,24 +58,24 @@ class ThinkLoop(Loop):
         self._config = config
         self._active: Sequence[str] | None = None
         self._steps: list[StepResult] = []
-        self._said: list[Text | Reasoning] = []
+        self._thoughts: list[str] = []
         self._apps_history = config.messages
         # A reply that is being extended must be there, whatever the app did to the history.
         reply = context._run.fold.message()
         given = history if config.messages is None else config.messages
         shown = [each for each in given if each.id != reply.id]
-        super().__init__(context, model, template, tools, [*shown, reply])
+        super().__init__(context, model, template, tools, [*shown, reply], config.output)
 
     async def _answer(self, number: int, step: Step) -> AsyncGenerator[ModelEvent, None]:
-        self._said = []
+        self._thoughts = []
         if self._apps_history is None and await self._session.compact_if_needed():
             self._history_changed()
         for compactions in range(MAX_COMPACTIONS_PER_STEP + 1):
             try:
                 async with aclosing(self._ask(*await self._plan(number))) as events:
                     async for event in events:
-                        if isinstance(event, Text | Reasoning):
-                            self._said.append(event)
+                        if isinstance(event, Reasoning):
+                            self._thoughts.append(event.text)
                         await self._observers.on_chunk(event)
                         yield event
                 return
@@ -87,12 +87,11 @@ class ThinkLoop(Loop):
             self._history_changed()
 
     async def _step_ended(self, number: int, step: Step) -> bool:
-        assert step.finish is not None
         usage = step.finish.usage or Usage()
         result = StepResult(
             step_number=number,
-            text="".join(each.text for each in self._said if isinstance(each, Text)),
-            reasoning="".join(each.text for each in self._said if isinstance(each, Reasoning)),
+            text=step.text,
+            reasoning="".join(self._thoughts),
             tool_calls=[
                 ToolCallView.of(part) for each in step.calls if (part := self._fold.call(each.id))
             ],

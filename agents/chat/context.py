@@ -66,11 +66,13 @@ class ChatContext:
         temperature: float | None = None,
         max_tokens: int | None = None,
         options: Mapping[str, Any] | None = None,
+        output: object = None,
     ) -> AsyncGenerator[Chunk, None]:
         """Stream the model's reply, running the tools that it calls, until it needs nothing more.
 
         It also stops at `max_steps` model calls, and when a call awaits a client or an approval.
         By default the tools are the agent's `@tool` methods and those that the client declared.
+        With `output`, the reply must end in a value of that type, which the turn's result holds.
         """
         if isinstance(model, str):
             raise TypeError(f"Give generate a Model, such as model({model!r}).")
@@ -85,7 +87,7 @@ class ChatContext:
             options=dict(options or {}),
         )
         offered = self.tools if tools is None else list(tools)
-        loop = Loop(self, model, template, offered, messages)
+        loop = Loop(self, model, template, offered, messages, output)
         return cast(AsyncGenerator[Chunk, None], loop.chunks(max_steps))
 
     @property

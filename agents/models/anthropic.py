@@ -1,17 +1,15 @@
 """Anthropic's messages API."""
 
-from collections.abc import Set
-from random import Random
+import re
 from typing import Any
-from urllib.parse import urlsplit
-
-import msgspec
 
 from agentsrt.agents.models.anthropic_stream import PROVIDER, MessageReader
 from agentsrt.agents.models.attachments import PDF, Media
-from agentsrt.agents.models.fallbacks import Concession
-from agentsrt.agents.models.history import Dialect, History, Part
-from agentsrt.agents.models.http_model import HttpModel, Reader
+from agentsrt.agents.models.draft import Draft, Json, with_options
+from agentsrt.agents.models.failures import parsed
+from agentsrt.agents.models.fallbacks import Fallback, Fallbacks
+from agentsrt.agents.models.history import Dialect, History, Part, tidy
+from agentsrt.agents.models.http_model import HttpModel
 from agentsrt.agents.models.interface import (
     File,
     ModelRequest,
@@ -21,85 +19,144 @@ from agentsrt.agents.models.interface import (
     ToolResult,
     ToolSpec,
 )
-
-Json = dict[str, Any]
+from agentsrt.agents.models.schemas import strict_schema, tool_schema
 
 API_VERSION = "2023-06-01"
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
 DEFAULT_MAX_TOKENS = 8192
-"""The API has no default of its own."""
+"""For a model whose own limit is unknown. The API has no default."""
 
+_MAX_TOKENS_SINCE = {(4, 6): 128_000, (4, 5): 64_000, (4, 0): 32_000, (3, 5): 8192, (3, 0): 4096}
+_MAX_TOKENS_AFTER = {
+    Fallback.LOWER_TOKEN_LIMIT: 32_000,
+    Fallback.LOWEST_TOKEN_LIMIT: DEFAULT_MAX_TOKENS,
+    Fallback.ROOM_FOR_INPUT: DEFAULT_MAX_TOKENS,
+}
+_BINDS_THINKING_SINCE = (5, 1)
+_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d)(?!\d))?")
 _DIALECT = Dialect(
-    PROVIDER, Media(images=True, pdfs=True, image_links=True, pdf_links=True), alternates=True
+    PROVIDER,
+    Media(images=True, pdfs=True, image_links=True, pdf_links=True),
+    alternates=True,
+    needs_plain_ids=True,
 )
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
+_NOT_IN_OUTPUT_SCHEMAS = {
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "pattern", "minItems", "maxItems", "uniqueItems"),
+}
 
 
 class AnthropicModel(HttpModel):
     """A model served at `base_url` + `/v1/messages`. The base URL may include the `/v1`."""
 
-    _dialect = _DIALECT
-
-    def _path(self, base_url: str) -> str:
-        has_version = urlsplit(base_url).path.rstrip("/").endswith("/v1")
-        return "/messages" if has_version else "/v1/messages"
-
     def _headers(self, api_key: str) -> dict[str, str]:
         return {"anthropic-version": API_VERSION} | ({"x-api-key": api_key} if api_key else {})
 
-    def _reader(self, random: Random) -> Reader:
-        return MessageReader(random)
-
-    def _body(self, request: ModelRequest, history: History, conceded: Set[Concession]) -> Json:
+    def _draft(self, request: ModelRequest, fallbacks: Fallbacks) -> Draft:
+        found = _VERSION.search(self.name)
+        version = (int(found[1]), int(found[2] or 0)) if found else (0, 0)
+        history = tidy(request, _DIALECT, fallbacks, prefill=self._prefill)
+        messages = _messages(history)
         body: Json = {
             "model": self.name,
-            "messages": _messages(history),
-            "max_tokens": _max_tokens(request),
+            "messages": messages,
+            "max_tokens": _max_tokens(request, version, fallbacks),
             "stream": True,
         }
+        if Fallback.NO_CACHE not in fallbacks:
+            body["cache_control"] = {"type": "ephemeral"}
         if request.system and request.system.strip():
             body["system"] = request.system
         if request.temperature is not None:
             body["temperature"] = request.temperature
-        return body | _tools(request, history)
+        if schema := strict_schema(request.output_schema or {}, _NOT_IN_OUTPUT_SCHEMAS):
+            body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        body = with_options(body | _tools(request, history) | _container(history), request.options)
+        binds = version >= _BINDS_THINKING_SINCE or Fallback.DROP_STALE_THINKING in fallbacks
+        beta = None
+        if binds and Fallback.NO_THINKING_BINDING not in fallbacks:
+            if thinking := _forgiving_thinking(body.get("thinking"), messages):
+                body["thinking"], beta = thinking, BINDING_BETA
+        path = "/messages" if self._endpoint.base.path.endswith("/v1") else "/v1/messages"
+        return Draft(path, body, MessageReader, history.cut_off_text, beta)
 
 
-def _max_tokens(request: ModelRequest) -> int:
+def _max_tokens(request: ModelRequest, version: tuple[int, int], fallbacks: Fallbacks) -> int:
+    """By default the model's own limit, since its thinking counts towards it."""
     if request.max_tokens is not None:
         return request.max_tokens
+    known = (limit for since, limit in _MAX_TOKENS_SINCE.items() if version >= since)
+    lowered = (limit for fallback, limit in _MAX_TOKENS_AFTER.items() if fallback in fallbacks)
+    limit = min([next(known, DEFAULT_MAX_TOKENS), *lowered])
     match request.options:
-        case {"thinking": {"budget_tokens": int(budget)}}:  # It counts towards the limit.
-            return budget + DEFAULT_MAX_TOKENS
-    return DEFAULT_MAX_TOKENS
+        case {"thinking": {"budget_tokens": int(budget)}}:
+            return max(limit, budget + DEFAULT_MAX_TOKENS)
+    return limit
+
+
+def _forgiving_thinking(given: Any, messages: list[Json]) -> Json | None:
+    """A thought is bound to all that came before it, which shortening or a new prompt changes.
+
+    With this setting the provider drops the stale thoughts, rather than refuse the request.
+    """
+    blocks = (block for message in messages for block in message["content"])
+    if not any(block.get("type") in ("thinking", "redacted_thinking") for block in blocks):
+        return None
+    thinking = given or {"type": "adaptive"}
+    if not isinstance(thinking, dict) or thinking.get("type") not in ("adaptive", "enabled"):
+        return None
+    return {"block_binding": {"prefix_mismatch_behavior": "drop_block"}} | thinking
 
 
 def _tools(request: ModelRequest, history: History) -> Json:
     tools, choice = request.tools, request.tool_choice
-    if not tools:
+    if not (tools or request.options.get("tools")):
         # Some hosts of this API refuse a history of calls unless tools are declared.
         parts = (part for message in history.messages for part in message.content)
         names = dict.fromkeys(part.name for part in parts if isinstance(part, ToolCall))
         tools, choice = [ToolSpec(name, "No longer available.", {}) for name in names], "none"
-    if not tools:
-        return {}
+        if not tools:
+            return {}
     chosen = {"type": _CHOICES[choice]} if choice in _CHOICES else {"type": "tool", "name": choice}
     return {"tools": [_tool(tool) for tool in tools], "tool_choice": chosen}
 
 
 def _tool(tool: ToolSpec) -> Json:
-    schema = {"type": "object"} | tool.parameters
+    schema = tool_schema(tool.parameters)
     return {"name": tool.name, "description": tool.description, "input_schema": schema}
 
 
+def _container(history: History) -> Json:
+    """Code that the provider runs may call our tools, and waits in a container for the results."""
+    latest = (part for message in history.messages[-2:] for part in message.content)
+    ids = [_DIALECT.data_of(part).get("container") for part in latest if isinstance(part, ToolCall)]
+    return {"container": each for each in ids if each}
+
+
 def _messages(history: History) -> list[Json]:
+    blocks = [list(filter(None, map(_block, each.content))) for each in history.messages]
+    latest_user = max(i for i, each in enumerate(history.messages) if each.role == "user")
+    called = {block.get("id") for each in blocks for block in each}
+    answered = {block.get("tool_use_id") for each in blocks for block in each}
     messages: list[Json] = []
-    for message in history.messages:
+    for index, message in enumerate(history.messages):
+        # A crash may part a provider's call from its result. Only the latest may still get one.
+        content = [
+            block
+            for block in blocks[index]
+            if ("id" not in block or block["id"] in answered or index > latest_user)
+            and ("tool_use_id" not in block or block["tool_use_id"] in called)
+        ]
+        while content and content[-1].get("type") in ("thinking", "redacted_thinking"):
+            content.pop()  # A message may not end with a thought.
         role = "assistant" if message.role == "assistant" else "user"
-        if not messages or messages[-1]["role"] != role:
-            messages.append({"role": role, "content": []})
-        parts = list(message.content)
-        while isinstance(parts[-1], Reasoning):  # A message may not end with a thought.
-            parts.pop()
-        messages[-1]["content"] += filter(None, map(_block, parts))
+        if messages and messages[-1]["role"] == role:
+            messages[-1]["content"] += content
+        elif content:
+            messages.append({"role": role, "content": content})
+    if messages[-1]["role"] == "assistant" and "text" in (last := messages[-1]["content"][-1]):
+        last["text"] = last["text"].rstrip()  # A paused answer may not end with a space either.
     return messages
 
 
@@ -115,8 +172,9 @@ def _block(part: Part) -> Json | None:
                 "source": _source(part),
             }
         case ToolCall():
-            arguments = msgspec.json.decode(part.arguments)
-            return {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments}
+            use = {"id": part.id, "name": part.name, "input": parsed(part.arguments)}
+            caller = _DIALECT.data_of(part).get("caller")
+            return {"type": "tool_use", **use} | ({"caller": caller} if caller else {})
         case ToolResult():
             result = {"tool_use_id": part.call_id, "content": part.content}
             return {"type": "tool_result", **result, "is_error": part.is_error}
@@ -125,6 +183,8 @@ def _block(part: Part) -> Json | None:
 def _thinking(part: Reasoning) -> Json | None:
     """Reasoning that was cut off, or is another model's, has no signature and cannot be sent."""
     match _DIALECT.data_of(part):
+        case {"item": dict(block)}:
+            return block
         case {"signature": str(signature)} if signature:
             return {"type": "thinking", "thinking": part.text, "signature": signature}
         case {"redactedData": str(data)}:

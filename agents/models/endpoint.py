@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import base64
-import json
+import hashlib
 import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 import msgspec
+import trio
 
+from agentsrt.agents import wire
+from agentsrt.agents.models.draft import Draft, json_text
 from agentsrt.agents.models.failures import parsed, provider_error, retry_after
 from agentsrt.agents.models.interface import ModelError
 from agentsrt.agents.models.sse import EventParser, ServerEvent
@@ -28,12 +31,14 @@ MAX_ERROR_CHARS = 2000
 MIN_HEADER_SECRET_CHARS = 8
 """A shorter value of a header or a query parameter is a setting, such as a version."""
 
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+_HEARTBEAT = re.compile(r'\s*\{\s*"type":\s*"(ping|keepalive)"')
+
 
 class Endpoint:
     def __init__(
         self,
         base_url: str,
-        path: str,
         *,
         own_headers: Mapping[str, str],
         headers: Mapping[str, str],
@@ -43,7 +48,7 @@ class Endpoint:
         base = _split(base_url)
         self.host = base.netloc.rpartition("@")[2]
         # Credentials move to a header, because HTTP libraries log the URL.
-        self._url = base._replace(netloc=self.host, path=base.path.rstrip("/") + path).geturl()
+        self.base = base._replace(netloc=self.host, path=base.path.rstrip("/"))
         self._timeout = timeout
         self._headers = {"content-type": "application/json", "accept": "text/event-stream"}
         self._headers |= own_headers
@@ -61,6 +66,9 @@ class Endpoint:
         for name, value in self._headers.items():
             if not (value.isascii() and value.isprintable()):
                 raise ValueError(f"The {name} header must be one line of ASCII. Check the API key.")
+        # Limits are set for each account. Other headers may change with every request.
+        account = [self.base, api_key, *map(self._headers.get, _KEY_HEADERS)]
+        self.identity = hashlib.sha256(ascii(account).encode()).digest()
 
     def described(self, error: ModelError, model: str) -> ModelError:
         """The error as people will see it, browsers' users included."""
@@ -75,40 +83,55 @@ class Endpoint:
         return ModelError(message, error.kind, error.status, error.retry_after)
 
     async def post(
-        self, body: dict[str, Any], ctx: ActorContext | None
+        self, draft: Draft, ctx: ActorContext | None
     ) -> AsyncGenerator[ServerEvent, None]:
         """Closing the generator hangs up, which is how a provider learns to stop."""
         import httpx2
 
-        # The client times each read by itself, so no cancel scope spans a yield.
-        timeout = httpx2.Timeout(self._timeout, connect=min(self._timeout, CONNECT_TIMEOUT))
+        url = self.base._replace(path=self.base.path + draft.path).geturl()
+        headers = dict(self._headers)
+        if draft.beta:
+            headers["anthropic-beta"] = ",".join(
+                filter(None, (headers.get("anthropic-beta"), draft.beta))
+            )
+        # The client would time each read, which any keep-alive satisfies. Events are timed here.
+        timeout = httpx2.Timeout(None, connect=min(self._timeout, CONNECT_TIMEOUT))
         try:
             async with AsyncExitStack() as stack:
                 client = ctx.http if ctx else await stack.enter_async_context(httpx2.AsyncClient())
                 request = client.build_request(
-                    "POST", self._url, content=_encode(body), headers=self._headers, timeout=timeout
+                    "POST", url, content=_encode(draft.body), headers=headers, timeout=timeout
                 )
-                response = await client.send(request, stream=True)
-                stack.push_async_callback(response.aclose)
+                with trio.fail_after(self._timeout):
+                    response = await client.send(request, stream=True)
+                    stack.push_async_callback(response.aclose)
                 chunks = await stack.enter_async_context(aclosing(response.aiter_bytes()))
+                deadline = trio.current_time() + self._timeout
                 if not _is_stream(response):
-                    raise await _refusal(response, chunks, ctx.now() if ctx else time.time())
+                    raise await _refusal(
+                        response, chunks, deadline, ctx.now() if ctx else time.time()
+                    )
                 parser, size = EventParser(), 0
-                async for chunk in chunks:
+                while True:
+                    with trio.fail_at(deadline):  # No cancel scope may span a yield.
+                        if (chunk := await anext(chunks, None)) is None:
+                            return
                     if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
                         raise ModelError(f"The answer is over {MAX_RESPONSE_BYTES} bytes.", "fatal")
                     for event in parser.feed(chunk):
-                        yield event
-        except httpx2.RequestError as error:
+                        if not _is_heartbeat(event):
+                            yield event
+                            deadline = trio.current_time() + self._timeout
+        except (httpx2.RequestError, trio.TooSlowError) as error:
             raise ModelError(self._explain(error), "transient") from None
 
-    def _explain(self, error: httpx2.RequestError) -> str:
+    def _explain(self, error: Exception) -> str:
         import httpx2
 
         reason = str(error) or type(error).__name__
         if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
             return f"Could not connect ({reason}). Check the base URL, and that the server is up."
-        if isinstance(error, httpx2.TimeoutException):
+        if isinstance(error, httpx2.TimeoutException | trio.TooSlowError):
             return f"It was silent for {self._timeout:g} s. If it needs longer, raise its timeout."
         return f"The connection broke ({reason})."
 
@@ -128,7 +151,13 @@ def _encode(body: dict[str, Any]) -> bytes:
     try:
         return msgspec.json.encode(body)
     except UnicodeEncodeError:  # Half of a surrogate pair, which providers refuse even escaped.
-        return json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        return wire.well_formed(json_text(body)).encode()
+
+
+def _is_heartbeat(event: ServerEvent) -> bool:
+    if event.name in ("ping", "keepalive") or _HEARTBEAT.match(event.data):
+        return True
+    return event.name != "error" and not event.data.strip()
 
 
 def _is_stream(response: httpx2.Response) -> bool:
@@ -137,21 +166,22 @@ def _is_stream(response: httpx2.Response) -> bool:
 
 
 async def _refusal(
-    response: httpx2.Response, chunks: AsyncIterator[bytes], now: float
+    response: httpx2.Response, chunks: AsyncIterator[bytes], deadline: float, now: float
 ) -> ModelError:
     import httpx2
 
     body = bytearray()
-    try:
+    # The status says more than a broken connection does.
+    with trio.move_on_at(deadline), suppress(httpx2.RequestError):
         async for chunk in chunks:
             body += chunk
             if len(body) >= MAX_ERROR_BYTES:
                 break
-    except httpx2.RequestError:
-        pass  # The status says more than the broken connection does.
     payload = parsed(body[:MAX_ERROR_BYTES].decode(errors="replace"))
     if response.is_success and not (isinstance(payload, dict) and payload.get("error")):
         return ModelError("The answer is not an event stream. Check the base URL.", "fatal")
     error = provider_error(payload, None if response.is_success else response.status_code)
     error.retry_after = retry_after(response.headers, now)
+    if (advice := response.headers.get("x-should-retry")) in ("true", "false"):
+        error._should_retry = advice == "true"
     return error

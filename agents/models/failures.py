@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import UTC
 from typing import Any
 
-import msgspec
-
+from agentsrt.agents import wire
+from agentsrt.agents.models.draft import json_text
 from agentsrt.agents.models.interface import ErrorKind, ModelError
 
 _OVERFLOW = re.compile(
@@ -41,14 +41,17 @@ def provider_error(payload: Any, status: int | None = None) -> ModelError:
     if status is None and isinstance(code, int) and 400 <= code < 600:
         status = code
     labels = " ".join(str(fields.get(key) or "") for key in ("type", "code", "status")).lower()
-    return ModelError(message.strip() or "no reason given", _kind(message, labels, status), status)
+    error = ModelError(message.strip() or "no reason given", _kind(message, labels, status), status)
+    if status == 429 and message.startswith("Request too large"):
+        error._should_retry = False  # It is over a whole minute's tokens by itself.
+    return error
 
 
 def parsed(body: str) -> Any:
     """JSON if it is JSON, or else the text itself."""
     try:
-        return msgspec.json.decode(body)
-    except (ValueError, RecursionError):
+        return wire.from_json(wire.well_formed(body))
+    except ValueError:
         return body
 
 
@@ -66,7 +69,7 @@ def retry_after(headers: Mapping[str, str], now: float) -> float | None:
 
 
 def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return wire.well_formed(value if isinstance(value, str) else json_text(value))
 
 
 def _kind(message: str, labels: str, status: int | None) -> ErrorKind:

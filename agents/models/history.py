@@ -1,15 +1,15 @@
 """Any history, made into one that a provider accepts. Nothing done here is stored."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec.structs import replace
-
 from agentsrt.agents.models.attachments import Media, attach
+from agentsrt.agents.models.calls import MAX_CALL_ID_CHARS
 from agentsrt.agents.models.failures import parsed
-from agentsrt.agents.models.fallbacks import Concession
+from agentsrt.agents.models.fallbacks import Fallback, Fallbacks
 from agentsrt.agents.models.interface import (
     File,
     ModelMessage,
@@ -28,7 +28,8 @@ CONTINUE = (
 OPENING = "[The conversation begins]"
 EMPTY = "[Empty]"
 NO_RESULT = "The call has no result."
-MAX_CALL_ID_CHARS = 40
+SHORT_CALL_ID_CHARS = 9
+"""Mistral takes only this many letters and digits, and so does every other provider."""
 MAX_TOOL_NAME_CHARS = 64
 
 
@@ -41,6 +42,10 @@ class Dialect:
     media: Media
     alternates: bool = False
     """The user must speak first, and never twice in a row."""
+    needs_plain_ids: bool = False
+    """The id of another provider's call may hold only letters, digits, `_` and `-`."""
+    cached_models: str | None = None
+    """How the names begin of the models whose prompts are cached only if that is asked for."""
     token_limit_field: str = "max_tokens"
     stand_in_signature: dict[str, Any] | None = None
     """What it takes in place of its signature on a call that another model made."""
@@ -60,39 +65,36 @@ class History:
 
 
 def tidy(
-    request: ModelRequest, dialect: Dialect, conceded: Set[Concession], *, prefill: bool
+    request: ModelRequest, dialect: Dialect, fallbacks: Fallbacks, *, prefill: bool
 ) -> History:
     messages: list[ModelMessage] = []
-    calls = _Calls({tool.name for tool in request.tools})
+    offered = {tool.name for tool in request.tools}
+    calls = _Calls(offered, dialect, short_ids=Fallback.SHORT_CALL_IDS in fallbacks)
     given = request.messages
-    latest_user = max((i for i, each in enumerate(given) if each.role == "user"), default=0)
     for index, message in enumerate(given):
         if message.role == "user":
-            hides_media = Concession.NO_MEDIA in conceded or (
-                Concession.NO_EARLIER_MEDIA in conceded and index < latest_user
-            )
-            parts = _user_parts(message, Media() if hides_media else dialect.media)
+            parts = _user_parts(message, dialect.media)
             if dialect.alternates and messages and messages[-1].role == "user":
                 parts = messages.pop().content + parts
             messages.append(ModelMessage("user", parts))
         elif message.role == "assistant":
-            parts = list(_assistant_parts(message, Concession.NO_PROVIDER_DATA not in conceded))
+            parts = list(_assistant_parts(message))
             if messages and messages[-1].role == "assistant":
                 parts = messages.pop().content + parts
             following = given[index + 1].content if index + 1 < len(given) else []
             messages += calls.answered(_joined(parts), following)
     if not messages or (dialect.alternates and messages[0].role != "user"):
         messages.insert(0, ModelMessage("user", [Text(OPENING)]))
-    return _ended(messages, prefill and Concession.NO_PREFILL not in conceded)
+    return _ended(messages, dialect, prefill and Fallback.NO_PREFILL not in fallbacks)
 
 
-def _ended(messages: list[ModelMessage], prefill: bool) -> History:
+def _ended(messages: list[ModelMessage], dialect: Dialect, prefill: bool) -> History:
     *earlier, last = messages
-    if last.role != "assistant":
+    if last.role != "assistant" or _holds(last.content[-1], "paused", dialect):
         return History(messages)
-    if not prefill:
-        return History([*messages, ModelMessage("user", [Text(CONTINUE)])])
     text = "".join(part.text for part in last.content if isinstance(part, Text))
+    if not (prefill and text):
+        return History([*messages, ModelMessage("user", [Text(CONTINUE)])])
     # Anthropic refuses trailing whitespace, and to any model it is half a token.
     return History([*earlier, ModelMessage("assistant", [Text(text.rstrip())])], text)
 
@@ -107,20 +109,21 @@ def _user_parts(message: ModelMessage, media: Media) -> list[Part]:
     return parts or [Text(EMPTY)]
 
 
-def _assistant_parts(message: ModelMessage, keeps_data: bool) -> Iterator[Part]:
+def _assistant_parts(message: ModelMessage) -> Iterator[Part]:
     for part in message.content:
         if isinstance(part, File):
             yield attach(part, Media())
         elif not isinstance(part, ToolResult):
-            yield part if keeps_data else replace(part, provider_data=None)
+            yield part
 
 
 def _joined(parts: list[Part]) -> list[Part]:
     """The pieces of an answer that was continued are one text."""
     joined: list[Part] = []
     for part in parts:
-        if isinstance(part, Text) and joined and isinstance(previous := joined[-1], Text):
-            joined[-1] = Text(previous.text + part.text)
+        previous = joined[-1] if joined else None
+        if isinstance(part, Text) and isinstance(previous, Text) and not previous.provider_data:
+            joined[-1] = Text(previous.text + part.text, part.provider_data)
         else:
             joined.append(part)
     return [part for part in joined if not isinstance(part, Text) or _says_something(part)]
@@ -130,10 +133,16 @@ def _says_something(part: Part) -> bool:
     return isinstance(part, Text) and bool(part.text.strip())
 
 
+def _holds(part: Part, key: str, dialect: Dialect) -> bool:
+    return isinstance(part, Reasoning) and key in dialect.data_of(part)
+
+
 class _Calls:
     """Gives each call a legal name, an id of its own, an object for arguments and one result."""
 
-    def __init__(self, offered: Set[str]) -> None:
+    def __init__(self, offered: Set[str], dialect: Dialect, *, short_ids: bool) -> None:
+        self._dialect = dialect
+        self._short_ids = short_ids
         self._offered = offered
         self._ids: set[str] = set()
 
@@ -150,17 +159,34 @@ class _Calls:
             said.append(part)
         if results:
             return [ModelMessage("assistant", said), ModelMessage("tool", results)]
-        return [ModelMessage("assistant", said)] if any(map(_says_something, said)) else []
+        is_kept = any(_says_something(each) or _holds(each, "item", self._dialect) for each in said)
+        return [ModelMessage("assistant", said)] if is_kept else []
 
     def _legal(self, call: ToolCall) -> ToolCall:
-        # An id depends only on earlier calls, so that a provider's prompt cache stays valid.
-        call_id, number = _plain(call.id, MAX_CALL_ID_CHARS), len(self._ids)
-        while call_id in self._ids:
-            call_id, number = f"call_{number}", number + 1
-        self._ids.add(call_id)
+        self._ids.add(call_id := self._id_of(call))
         name = call.name if call.name in self._offered else _plain(call.name, MAX_TOOL_NAME_CHARS)
         arguments = call.arguments if is_object(call.arguments) else "{}"
         return ToolCall(call_id, name, arguments, call.provider_data)
+
+    def _id_of(self, call: ToolCall) -> str:
+        """It depends only on earlier calls, so that a provider's prompt cache stays valid."""
+        own_id = self._dialect.data_of(call).get("id")
+        if isinstance(own_id, str) and not self._short_ids:
+            return own_id
+        call_id, number = self._acceptable(call.id), len(self._ids)
+        while call_id in self._ids:
+            call_id, number = self._acceptable(f"call_{number}"), number + 1
+        return call_id
+
+    def _acceptable(self, call_id: str) -> str:
+        if self._short_ids:
+            if len(call_id) == SHORT_CALL_ID_CHARS and call_id.isascii() and call_id.isalnum():
+                return call_id
+            digest = hashlib.sha256(call_id.encode(errors="replace"))
+            return digest.hexdigest()[:SHORT_CALL_ID_CHARS]
+        if self._dialect.needs_plain_ids or not 0 < len(call_id) <= MAX_CALL_ID_CHARS:
+            return _plain(call_id, MAX_CALL_ID_CHARS)
+        return call_id
 
 
 def _claim(results: list[ToolResult], call: ToolCall) -> ToolResult:

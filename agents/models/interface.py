@@ -68,7 +68,9 @@ class ModelRequest(msgspec.Struct, frozen=True, kw_only=True):
     temperature: float | None = None
     max_tokens: int | None = None
     options: dict[str, Any] = {}
-    """Merged into the provider's request body."""
+    """Merged into the provider's request body. Its `tools` are added to those above."""
+    output_schema: dict[str, Any] | None = None
+    """A JSON Schema for an object, which the answer's text must match."""
 
 
 class ToolCallDelta(msgspec.Struct, frozen=True):
@@ -79,18 +81,66 @@ class ToolCallDelta(msgspec.Struct, frozen=True):
     arguments: str = ""
 
 
+class ProviderCall(msgspec.Struct, frozen=True):
+    """A call of a tool that the provider runs itself, such as web search. It is only shown."""
+
+    id: str
+    name: str
+    input: dict[str, Any]
+
+
+class ProviderResult(msgspec.Struct, frozen=True):
+    """What came of a `ProviderCall`, which may be one of an earlier response."""
+
+    call_id: str
+    name: str
+    output: Any
+    is_error: bool = False
+
+
+class Source(msgspec.Struct, frozen=True):
+    """A page that the answer cites or, without a URL, a document."""
+
+    title: str
+    url: str | None = None
+
+
 class Usage(msgspec.Struct, frozen=True):
+    """Counts of tokens. Two can be added."""
+
     input_tokens: int = 0
-    """Cached ones included."""
+    """Cached and cache-written ones included."""
     output_tokens: int = 0
+    """Reasoning included."""
+    cached_tokens: int = 0
+    """The input that was read from the provider's prompt cache."""
+    cache_write_tokens: int = 0
+    """The input that was written to it."""
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        counts = (getattr(self, name) + getattr(other, name) for name in Usage.__struct_fields__)
+        return Usage(*counts)
 
 
 class Finish(msgspec.Struct, frozen=True):
     reason: FinishReason
     usage: Usage | None = None
+    paused: bool = False
+    """The provider stopped midway through its own tools, and goes on if it is asked again."""
 
 
-ModelEvent = Text | Reasoning | ToolCallDelta | ToolCall | Finish
+ModelEvent = (
+    Text
+    | Reasoning
+    | ToolCallDelta
+    | ToolCall
+    | ProviderCall
+    | ProviderResult
+    | Source
+    | File
+    | Finish
+)
 
 
 class Model(Protocol):
@@ -116,3 +166,4 @@ class ModelError(AgentsrtError):
         self.kind = kind
         self.status = status
         self.retry_after = retry_after
+        self._should_retry: bool | None = None  # The provider's own word, which beats the kind.

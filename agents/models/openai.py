@@ -1,134 +1,48 @@
-"""The chat-completions API, which OpenAI defined and most other providers serve."""
+"""The adapters for OpenAI's two APIs."""
 
-from collections.abc import Iterator, Set
-from random import Random
-from typing import Any
+from agentsrt.agents.models import chat_completions, responses
+from agentsrt.agents.models.attachments import Media
+from agentsrt.agents.models.draft import Draft
+from agentsrt.agents.models.fallbacks import Fallback, Fallbacks
+from agentsrt.agents.models.history import Dialect
+from agentsrt.agents.models.http_model import HttpModel
+from agentsrt.agents.models.interface import ModelRequest
 
-from agentsrt.agents.models.attachments import PDF, Media
-from agentsrt.agents.models.fallbacks import Concession
-from agentsrt.agents.models.history import Dialect, History
-from agentsrt.agents.models.http_model import HttpModel, Reader
-from agentsrt.agents.models.interface import (
-    File,
-    ModelMessage,
-    ModelRequest,
-    Reasoning,
-    Text,
-    ToolCall,
-    ToolResult,
-    ToolSpec,
-)
-from agentsrt.agents.models.openai_stream import ChatCompletionReader, whole
-
-Json = dict[str, Any]
-
-_OTHER_LIMIT_FIELD = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_HOSTED = Media(images=True, pdfs=True, image_links=True)
+OPENAI = Dialect("openai", _HOSTED, token_limit_field="max_completion_tokens")
 
 
 class OpenAICompatibleModel(HttpModel):
-    """A model served at `base_url` + `/chat/completions`."""
+    """A model served at `base_url` + `/chat/completions`.
 
-    _dialect = Dialect("openai-compatible", Media(images=True, pdfs=True, image_links=True))
+    If the endpoint answers that the model needs `/responses`, it is asked there.
+    """
 
-    def _path(self, base_url: str) -> str:
-        return "/chat/completions"
+    _dialect = Dialect("openai-compatible", _HOSTED)
 
     def _headers(self, api_key: str) -> dict[str, str]:
-        return {"authorization": f"Bearer {api_key}"} if api_key else {}
+        return _bearer(api_key)
 
-    def _reader(self, random: Random) -> Reader:
-        return ChatCompletionReader(self._dialect.name, random)
-
-    def _body(self, request: ModelRequest, history: History, conceded: Set[Concession]) -> Json:
-        messages = list(_messages(request.system or "", history, self._dialect))
-        if Concession.BLANK_REASONING in conceded:
-            for message in messages:
-                if message["role"] == "assistant":
-                    message.setdefault("reasoning_content", "")
-        body: Json = {"model": self.name, "messages": messages, "stream": True}
-        if history.cut_off_text:
-            body |= self._dialect.prefill_options or {}
-        if Concession.NO_USAGE not in conceded:
-            body["stream_options"] = {"include_usage": True}
-        if request.tools:
-            body["tools"] = [_tool(tool) for tool in request.tools]
-            if request.tool_choice in ("none", "required"):
-                body["tool_choice"] = request.tool_choice
-            elif request.tool_choice != "auto":
-                body["tool_choice"] = {
-                    "type": "function",
-                    "function": {"name": request.tool_choice},
-                }
-        if request.temperature is not None:
-            body["temperature"] = request.temperature
-        if request.max_tokens is not None:
-            field = self._dialect.token_limit_field
-            if Concession.OTHER_TOKEN_LIMIT_FIELD in conceded:
-                field = _OTHER_LIMIT_FIELD[field]
-            body[field] = request.max_tokens
-        return body
+    def _draft(self, request: ModelRequest, fallbacks: Fallbacks) -> Draft:
+        if Fallback.RESPONSES_API in fallbacks and responses.can_send(request):
+            return responses.draft(self.name, request, fallbacks)
+        return chat_completions.draft(self.name, request, fallbacks, self._dialect, self._prefill)
 
 
-def _tool(tool: ToolSpec) -> Json:
-    parameters = {"type": "object", "properties": {}} | tool.parameters
-    function = {"name": tool.name, "description": tool.description, "parameters": parameters}
-    return {"type": "function", "function": function}
+class OpenAIResponsesModel(HttpModel):
+    """A model served at `base_url` + `/responses`. The provider is asked to store nothing.
+
+    A request with an option that only chat completions has, such as `seed`, is sent there.
+    """
+
+    def _headers(self, api_key: str) -> dict[str, str]:
+        return _bearer(api_key)
+
+    def _draft(self, request: ModelRequest, fallbacks: Fallbacks) -> Draft:
+        if responses.can_send(request):
+            return responses.draft(self.name, request, fallbacks)
+        return chat_completions.draft(self.name, request, fallbacks, OPENAI, self._prefill)
 
 
-def _messages(system: str, history: History, dialect: Dialect) -> Iterator[Json]:
-    if system.strip():
-        yield {"role": "system", "content": system}
-    for message in history.messages:
-        if message.role == "user":
-            yield {"role": "user", "content": _user_content(message)}
-        elif message.role == "assistant":
-            yield _assistant(message, dialect)
-        for part in message.content:
-            if isinstance(part, ToolResult):
-                yield {"role": "tool", "tool_call_id": part.call_id, "content": part.content}
-
-
-def _user_content(message: ModelMessage) -> str | list[Json]:
-    texts = [part.text for part in message.content if isinstance(part, Text)]
-    if len(texts) == len(message.content):
-        return "\n\n".join(texts)  # Not every server takes a list.
-    return [_user_part(part) for part in message.content if isinstance(part, Text | File)]
-
-
-def _user_part(part: Text | File) -> Json:
-    if isinstance(part, Text):
-        return {"type": "text", "text": part.text}
-    if part.media_type == PDF:
-        file = {"filename": part.filename or "document.pdf", "file_data": part.url}
-        return {"type": "file", "file": file}
-    return {"type": "image_url", "image_url": {"url": part.url}}
-
-
-def _assistant(message: ModelMessage, dialect: Dialect) -> Json:
-    text = "".join(part.text for part in message.content if isinstance(part, Text))
-    encoded: Json = {"role": "assistant", "content": text}
-    calls = [_call(part, dialect) for part in message.content if isinstance(part, ToolCall)]
-    if calls:
-        encoded["tool_calls"] = calls
-        if dialect.stand_in_signature:  # Of parallel calls, only the first is signed.
-            calls[0].setdefault("extra_content", dialect.stand_in_signature)
-    details: list[Json] = []
-    for part in message.content:
-        if isinstance(part, Reasoning):
-            data = dialect.data_of(part)
-            field, stored = data.get("field"), data.get("reasoning_details")
-            if isinstance(stored, list):
-                details += [each for each in stored if isinstance(each, dict)]
-            elif field == "reasoning_content" or (field == "reasoning" and calls):
-                encoded[field] = encoded.get(field, "") + part.text
-    if details:
-        encoded["reasoning_details"] = whole(details)
-    return encoded
-
-
-def _call(call: ToolCall, dialect: Dialect) -> Json:
-    function = {"name": call.name, "arguments": call.arguments}
-    encoded: Json = {"id": call.id, "type": "function", "function": function}
-    if extra := dialect.data_of(call).get("extra_content"):
-        encoded["extra_content"] = extra
-    return encoded
+def _bearer(api_key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {api_key}"} if api_key else {}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Literal
 from urllib.parse import quote, urlsplit
 
 from agentsrt.agents.models.anthropic import AnthropicModel
@@ -10,7 +11,8 @@ from agentsrt.agents.models.attachments import Media
 from agentsrt.agents.models.history import Dialect
 from agentsrt.agents.models.http_model import DEFAULT_TIMEOUT, HttpModel
 from agentsrt.agents.models.interface import Model, ModelError
-from agentsrt.agents.models.openai import OpenAICompatibleModel
+from agentsrt.agents.models.ollama import OllamaModel
+from agentsrt.agents.models.openai import OPENAI, OpenAICompatibleModel, OpenAIResponsesModel
 from agentsrt.agents.models.stand_in import is_simulated
 
 OLLAMA_PORT = 11434
@@ -85,13 +87,13 @@ _PROVIDERS = {
         "https://api.openai.com/v1",
         "OPENAI_BASE_URL",
         ("OPENAI_API_KEY",),
-        Dialect("openai", _HOSTED, token_limit_field="max_completion_tokens"),
+        OPENAI,
     ),
     "openrouter": _Provider(
         "https://openrouter.ai/api/v1",
         "OPENROUTER_BASE_URL",
         ("OPENROUTER_API_KEY",),
-        Dialect("openrouter", _HOSTED, alternates=True),
+        Dialect("openrouter", _HOSTED, alternates=True, cached_models="anthropic/"),
     ),
     "vllm": _Provider(
         "http://127.0.0.1:8000/v1",
@@ -120,11 +122,15 @@ def model(
     base_url: str | None = None,
     api_key: str | None = None,
     headers: Mapping[str, str] | None = None,
-    max_retries: int = 2,
+    max_retries: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     prefill: bool | None = None,
+    api: Literal["chat", "responses"] | None = None,
 ) -> Model:
-    """A model by a name such as `ollama:llama3.2`. The environment is read now."""
+    """A model by a name such as `ollama:llama3.2`. The environment is read now.
+
+    `api` chooses between OpenAI's two APIs. By default only OpenAI itself is sent `responses`.
+    """
     prefix, _, model_name = name.partition(":")
     provider = _PROVIDERS.get(prefix)
     if provider is None or not model_name:
@@ -140,8 +146,7 @@ def model(
         variable = provider.key_variables[0]
         raise ModelError(f"{name} needs an API key: set {variable}, or pass api_key.", "fatal")
     default_url = provider.base_url
-    adapter: type[HttpModel] = OpenAICompatibleModel if provider.dialect else AnthropicModel
-    chosen = adapter(
+    chosen = _adapter(prefix, base_url, api)(
         model_name,
         base_url=base_url or (default_url if isinstance(default_url, str) else default_url()),
         api_key=api_key,
@@ -150,9 +155,22 @@ def model(
         timeout=timeout,
         prefill=provider.prefill if prefill is None else prefill,
     )
-    if provider.dialect:
+    if provider.dialect and isinstance(chosen, OpenAICompatibleModel):
         chosen._dialect = provider.dialect
     return chosen
+
+
+def _adapter(prefix: str, base_url: str, api: str | None) -> type[HttpModel]:
+    provider = _PROVIDERS[prefix]
+    if api not in ((None, "chat", "responses") if provider.dialect else (None,)):
+        cure = 'Use "chat" or "responses"' if provider.dialect else "Leave it out"
+        raise ValueError(f"{prefix} has no api={api!r}. {cure}.")
+    if provider.dialect is None:
+        return AnthropicModel
+    is_openai_itself = prefix == "openai" and base_url.rstrip("/") in ("", provider.base_url)
+    if api == "responses" or (api is None and is_openai_itself):
+        return OpenAIResponsesModel
+    return OllamaModel if prefix == "ollama" else OpenAICompatibleModel
 
 
 def _variable(*names: str) -> str:

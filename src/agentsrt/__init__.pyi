@@ -53,8 +53,13 @@ from .agents.mcp.status import (
     McpServers as McpServers,
 )
 from .agents.models.anthropic import AnthropicModel as AnthropicModel
+from .agents.models.generation import Generation as Generation, generate as generate
 from .agents.models.interface import Model as Model, ModelError as ModelError
-from .agents.models.openai import OpenAICompatibleModel as OpenAICompatibleModel
+from .agents.models.openai import (
+    OpenAICompatibleModel as OpenAICompatibleModel,
+    OpenAIResponsesModel as OpenAIResponsesModel,
+)
+from .agents.models.output import OutputError as OutputError
 from .agents.models.providers import model as model
 from .agents.models.scripted import ScriptedModel as ScriptedModel
 from .agents.rpc import RpcStream as RpcStream, rpc as rpc

@@ -1,20 +1,12 @@
 """The usual way to compact: keep both ends, and have the middle summarised."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
 from dataclasses import dataclass
 
 from agentsrt.agents.chat.messages.message import Message, is_settled, tool_parts
 from agentsrt.agents.chat.messages.tool_states import cut
-from agentsrt.agents.models import stand_in
-from agentsrt.agents.models.interface import (
-    Finish,
-    Model,
-    ModelError,
-    ModelMessage,
-    ModelRequest,
-    Text,
-)
+from agentsrt.agents.models.generation import generate
+from agentsrt.agents.models.interface import Model
 from agentsrt.think.session.overlays import SUMMARY_PREFIX
 from agentsrt.think.session.tokens import as_text, message_tokens
 
@@ -106,9 +98,4 @@ def _fair_share(lengths: list[int], room: int) -> int:
 
 
 async def _ask(model: Model, prompt: str) -> str:
-    request = ModelRequest(messages=[ModelMessage("user", [Text(prompt)])])
-    async with aclosing(stand_in.effective(model).stream(request)) as stream:
-        events = [event async for event in stream]
-    if not events or not isinstance(events[-1], Finish):
-        raise ModelError("The model's summary broke off before its end.", "transient")
-    return "".join(event.text for event in events if isinstance(event, Text))
+    return (await generate(model, prompt)).text

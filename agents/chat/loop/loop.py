@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from itertools import takewhile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from agentsrt.agents import wire
 from agentsrt.agents.chat.loop import prompt
+from agentsrt.agents.chat.loop.provider_tools import ProviderTools
 from agentsrt.agents.chat.loop.step import Step
 from agentsrt.agents.chat.loop.tool_batch import ToolBatch
 from agentsrt.agents.chat.messages.chunks import RawChunk
@@ -20,10 +20,19 @@ from agentsrt.agents.chat.messages.message import (
     Message,
     Part,
     is_settled,
+    is_tool,
     tool_parts,
 )
-from agentsrt.agents.models import stand_in
-from agentsrt.agents.models.interface import Model, ModelError, ModelEvent, ModelRequest, Usage
+from agentsrt.agents.models.generation import ask, check_answered
+from agentsrt.agents.models.interface import (
+    FinishReason,
+    Model,
+    ModelError,
+    ModelEvent,
+    ModelRequest,
+    Usage,
+)
+from agentsrt.agents.models.output import Output, OutputError
 from agentsrt.agents.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -40,6 +49,7 @@ class Loop:
         template: ModelRequest,
         tools: list[Tool],
         messages: Sequence[Message] | None,
+        output: object = None,
     ) -> None:
         for each in tools:
             if not isinstance(each, Tool):
@@ -49,6 +59,7 @@ class Loop:
         self._run = run = context._run
         self._model = model
         self._tools = {each.name: each for each in tools}
+        self._output = None if output is None else Output(output)
         self._given_template = template
         reply = run.fold.message()
         is_aside = messages is not None and all(each.id != reply.id for each in messages)
@@ -63,15 +74,15 @@ class Loop:
         while (result := await batch.next_result()) is not None:
             yield self._folded(result)
 
+        provider_tools = ProviderTools(self._choose_call_id, self._engine.ctx.new_id)
         for number in range(max_steps):
-            step = Step(self._choose_call_id)
+            step = Step(self._choose_call_id, provider_tools)
             async with aclosing(self._answer(number, step)) as events:
                 async for event in events:
                     for chunk in step.chunks(event):
                         yield self._folded(chunk)
-            if step.finish is None:
-                raise ModelError("The model's answer broke off before its end.", "transient")
-            self._count(step.finish.usage)
+            self._run.usage += step.finish.usage or Usage()
+            self._check(step)
             batch = self._new_batch()
             admitted = [chunk for call in step.calls for chunk in await batch.admit(call)]
             for chunk in [*step.close_part(), *admitted]:
@@ -80,9 +91,14 @@ class Loop:
             while (result := await batch.next_result()) is not None:
                 yield self._folded(result)
             is_stopped = await self._step_ended(number, step)
-            yield self._folded({"type": "finish-step"})
-            if is_stopped or not step.calls or batch.awaits_client or number == max_steps - 1:
+            is_answered = not (step.calls or step.finish.paused)
+            is_last = is_stopped or is_answered or batch.awaits_client or number == max_steps - 1
+            for chunk in [*(provider_tools.close() if is_last else ()), {"type": "finish-step"}]:
+                yield self._folded(chunk)
+            if is_last:
                 reason = "tool-calls" if step.calls else step.finish.reason
+                if self._output is not None and not batch.awaits_client:
+                    self._run.output = self._value(self._output, step, reason)
                 yield {"type": "finish", "finishReason": reason}
                 return
 
@@ -99,9 +115,10 @@ class Loop:
         self._use_history(self._context.messages)
 
     async def _ask(self, model: Model, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        request = self._output.asked_for(request) if self._output else request
         await self._engine.ctx.storage.sync()  # A model of the app's own may not be gated.
         self._engine.ctx._note("model", request)
-        async with aclosing(stand_in.effective(model).stream(request)) as events:
+        async with aclosing(ask(model, request)) as events:
             async for event in events:
                 yield event
 
@@ -149,7 +166,7 @@ class Loop:
 
     def _choose_call_id(self, given: str, name: str) -> str:
         """Some providers number their calls afresh in every response."""
-        given = wire.well_formed(given)[:MAX_ID_LENGTH]
+        given = given[:MAX_ID_LENGTH]
         is_taken = self._fold.call(given) is not None or self._run.fold.call(given) is not None
         # The npm client never runs a client tool for an id that it has answered before.
         for_client = name in self._tools and self._tools[name].runs_in_client
@@ -158,9 +175,23 @@ class Loop:
             return f"call_{self._engine.ctx.new_id()}"
         return given
 
-    def _count(self, usage: Usage | None) -> None:
-        if usage is not None:
-            before = self._run.usage
-            self._run.usage = Usage(
-                before.input_tokens + usage.input_tokens, before.output_tokens + usage.output_tokens
+    def _check(self, step: Step) -> None:
+        if not step.calls:
+            check_answered(step.finish.reason, self._closing_text())
+        elif step.finish.reason == "content-filter":
+            raise ModelError(
+                "The provider refused to go on, so its tool calls were not run.", "fatal"
             )
+
+    def _value(self, output: Output, step: Step, reason: FinishReason) -> Any:
+        """After a crash, a model may carry its answer on, or give it afresh."""
+        with suppress(OutputError):
+            return output.parse(step.text, reason)
+        return output.parse(self._closing_text(), reason)
+
+    def _closing_text(self) -> str:
+        """All that the reply says after its last call."""
+        parts = list(
+            takewhile(lambda part: not is_tool(part), reversed(self._fold.message().parts))
+        )
+        return "".join(part["text"] for part in reversed(parts) if part["type"] == "text")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.loop.provider_tools import is_display_only
 from agentsrt.agents.chat.loop.tool_results import model_result
 from agentsrt.agents.chat.messages.message import Message, Part, is_settled, is_tool, tool_name
 from agentsrt.agents.chat.messages.tool_states import abandoned, as_object
@@ -29,7 +30,7 @@ def model_messages(messages: Iterable[Message]) -> list[ModelMessage]:
     converted: list[ModelMessage] = []
     for message in messages:
         if message.role == "assistant":
-            for step in _steps(message.parts):
+            for step in _steps([part for part in message.parts if not is_display_only(part)]):
                 converted += _assistant_step(step)
         elif message.role == "user" and (content := list(_user_content(message))):
             converted.append(ModelMessage("user", content))
@@ -79,7 +80,7 @@ def _assistant_step(parts: list[Part]) -> list[ModelMessage]:
             data = _provider_data(part.get("providerMetadata"))
             if part["text"] or data:
                 said.append((Text if part["type"] == "text" else Reasoning)(part["text"], data))
-    if not results and not any(isinstance(each, Text) and each.text for each in said):
+    if not results and not any(map(_is_more_than_thought, said)):
         return []
     step = [ModelMessage("assistant", said)]
     if results:
@@ -87,6 +88,13 @@ def _assistant_step(parts: list[Part]) -> list[ModelMessage]:
     if media:  # Not every provider takes a file in a tool's result.
         step.append(ModelMessage("user", media))
     return step
+
+
+def _is_more_than_thought(part: Content) -> bool:
+    """An item is a provider's own work, such as a search, which it needs back."""
+    if isinstance(part, Reasoning):
+        return any("item" in data for data in (part.provider_data or {}).values())
+    return isinstance(part, Text) and bool(part.text)
 
 
 def _provider_data(metadata: Any) -> ProviderData | None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
-from agentsrt.agents import wire
+from agentsrt.agents.chat.loop.provider_tools import ProviderTools
 from agentsrt.agents.chat.messages.chunks import RawChunk
 from agentsrt.agents.models.interface import (
+    File,
     Finish,
     ModelEvent,
     Reasoning,
+    Source,
     Text,
     ToolCall,
     ToolCallDelta,
@@ -15,15 +17,23 @@ from agentsrt.agents.models.interface import (
 
 
 class Step:
-    def __init__(self, choose_call_id: Callable[[str, str], str]) -> None:
+    def __init__(
+        self, choose_call_id: Callable[[str, str], str], provider_tools: ProviderTools
+    ) -> None:
         self._choose_call_id = choose_call_id
+        self._provider_tools = provider_tools
         self._call_ids: dict[str, str] = {}
         self._open: tuple[str, str] | None = None
         self._parts = 0
+        self._said: list[str] = []
         self.has_begun = False
         self.calls: list[ToolCall] = []
         """Under the ids that the transcript knows them by."""
-        self.finish: Finish | None = None
+        self.finish = Finish("other")
+
+    @property
+    def text(self) -> str:
+        return "".join(self._said)
 
     def chunks(self, event: ModelEvent) -> Iterator[RawChunk]:
         if not self.has_begun:
@@ -35,8 +45,14 @@ class Step:
             yield from self._call(event)
         elif isinstance(event, Finish):
             self.finish = event
+        elif isinstance(event, Source):  # It comes in the middle of the text that cites it.
+            yield from self._provider_tools.cite(event)
         else:
-            raise TypeError(f"A Model must yield Text, ToolCall and the like, not {event!r}.")
+            yield from self.close_part()
+            if isinstance(event, File):
+                yield {"type": "file", "url": event.url, "mediaType": event.media_type}
+            else:
+                yield from self._provider_tools.show(event)
 
     def close_part(self, more: RawChunk | None = None) -> Iterator[RawChunk]:
         if self._open is not None:
@@ -53,13 +69,14 @@ class Step:
             self._open = (kind, str(self._parts))
             yield {"type": f"{kind}-start", "id": self._open[1]}
         if event.text:
-            delta = wire.well_formed(event.text)
-            yield {"type": f"{kind}-delta", "id": self._open[1], "delta": delta}
+            if kind == "text":
+                self._said.append(event.text)
+            yield {"type": f"{kind}-delta", "id": self._open[1], "delta": event.text}
         if event.provider_data is not None:
             yield from self.close_part({"providerMetadata": event.provider_data})
 
     def _call(self, event: ToolCallDelta | ToolCall) -> Iterator[RawChunk]:
-        name = wire.well_formed(event.name)
+        name = event.name
         if (call_id := self._call_ids.get(event.id)) is None:
             yield from self.close_part()
             call_id = self._call_ids[event.id] = self._choose_call_id(event.id, name)
@@ -68,5 +85,8 @@ class Step:
             del self._call_ids[event.id]
             self.calls.append(ToolCall(call_id, name, event.arguments, event.provider_data))
         elif event.arguments:
-            text = wire.well_formed(event.arguments)
-            yield {"type": "tool-input-delta", "toolCallId": call_id, "inputTextDelta": text}
+            yield {
+                "type": "tool-input-delta",
+                "toolCallId": call_id,
+                "inputTextDelta": event.arguments,
+            }

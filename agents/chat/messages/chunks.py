@@ -166,14 +166,17 @@ def checked(given: object) -> RawChunk:
     for field in TEXT_FIELDS.get(kind, ()):
         if not isinstance(given.get(field), str):
             raise TypeError(f"A {kind} chunk needs a string under {field!r}.")
+    # A piece may end inside a surrogate pair, which the shaper joins with the next piece.
+    pieces = TEXT_FIELDS.get(kind, ())[1:] if kind.endswith("-delta") else ()
     chunk: RawChunk = {
-        key: wire.well_formed(value) if isinstance(value, str) else value
+        key: wire.well_formed(value) if isinstance(value, str) and key not in pieces else value
         for key, value in given.items()
         if value is not None or key in _MAY_BE_NULL
     }
-    if len(chunk) == 3 and kind.endswith("-delta") and kind in TEXT_FIELDS:
+    if len(chunk) == 3 and pieces:
         return chunk  # Nearly all are such, and hold only the strings checked above.
-    plain: RawChunk = wire.from_json(wire.to_json(chunk))
+    kept = {key: chunk.pop(key) for key in pieces}
+    plain: RawChunk = wire.from_json(wire.to_json(chunk)) | kept
     wire.check_depth(plain, "A chunk", MAX_VALUE_DEPTH + 1)
     for field, expected in _OPTIONAL_FIELDS.items():
         if field in plain and not isinstance(plain[field], expected):

@@ -60,6 +60,7 @@ class Shaper:
         self._echo = Echo(fold.cut_off_text)
         self._open: dict[str, str] = {}
         self._streamed_inputs: dict[str, list[str]] = {}
+        self._joiners: dict[tuple[str, str], wire.Joiner] = {}
         self._started = False
         self._closing_metadata: dict[str, Any] = {}
 
@@ -72,7 +73,7 @@ class Shaper:
             if item:
                 yield from self._start({})
                 part_id = self._open.get("text", _PLAIN_TEXT_ID)
-                yield from self._delta("text", part_id, wire.well_formed(item), {})
+                yield from self._delta("text", part_id, item, {})
             return
         chunk = checked(item)
         kind: str = chunk["type"]
@@ -150,6 +151,7 @@ class Shaper:
         elif kind == "tool-input-delta":
             if call_id not in self._streamed_inputs:
                 return
+            chunk["inputTextDelta"] = self._whole("tool", call_id, chunk["inputTextDelta"])
             self._streamed_inputs[call_id].append(chunk["inputTextDelta"])
         elif call is not None and call["state"] == INPUT_STREAMING:
             streamed = "".join(self._streamed_inputs.pop(call_id, ()))
@@ -177,10 +179,16 @@ class Shaper:
     def _delta(self, kind: str, part_id: str, delta: str, given: RawChunk) -> Iterator[RawChunk]:
         if self._open.get(kind) != part_id:
             yield from self._begin(kind, {"type": f"{kind}-start", "id": part_id})
+        delta = self._whole(kind, part_id, delta)
         if kind == "text":
             delta = self._echo.passed(delta)
         if delta or "providerMetadata" in given:
             yield {**given, "type": f"{kind}-delta", "id": part_id, "delta": delta}
+
+    def _whole(self, kind: str, part_id: str, delta: str) -> str:
+        if (joiner := self._joiners.get((kind, part_id))) is None:
+            joiner = self._joiners[kind, part_id] = wire.Joiner()
+        return joiner.feed(delta)
 
     def _begin(self, kind: str, chunk: RawChunk) -> Iterator[RawChunk]:
         yield from self._end_plain_text()
@@ -191,8 +199,11 @@ class Shaper:
 
     def _end(self, kind: str, given: RawChunk) -> Iterator[RawChunk]:
         part_id = self._open.pop(kind)
-        if kind == "text" and (withheld := self._echo.withheld()):
-            yield {"type": "text-delta", "id": part_id, "delta": withheld}
+        rest = self._echo.withheld() if kind == "text" else ""
+        if joiner := self._joiners.pop((kind, part_id), None):
+            rest += joiner.flush()
+        if rest:
+            yield {"type": f"{kind}-delta", "id": part_id, "delta": rest}
         yield {**given, "type": f"{kind}-end", "id": part_id}
 
     def _end_plain_text(self) -> Iterator[RawChunk]:

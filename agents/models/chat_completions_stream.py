@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from agentsrt.agents.models.calls import CallIds, OpenCall
+from agentsrt.agents.models.draft import decoded, json_text
 from agentsrt.agents.models.failures import provider_error
 from agentsrt.agents.models.history import is_object
 from agentsrt.agents.models.interface import (
@@ -15,6 +16,7 @@ from agentsrt.agents.models.interface import (
     ModelError,
     ModelEvent,
     Reasoning,
+    Source,
     Text,
     ToolCallDelta,
     Usage,
@@ -53,6 +55,7 @@ class _Delta(msgspec.Struct):
     reasoning: str | None = None
     reasoning_details: list[Detail] | None = None
     tool_calls: list[_Fragment] | None = None
+    annotations: Any = None
 
 
 class _Choice(msgspec.Struct):
@@ -62,18 +65,37 @@ class _Choice(msgspec.Struct):
     error: Any = None
 
 
-class _Usage(msgspec.Struct):
+class _Counts(msgspec.Struct):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class _Usage(_Counts):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_tokens_details: _Counts | None = None
+    completion_tokens_details: _Counts | None = None
+
+    def counted(self) -> Usage:
+        inputs, outputs = self.prompt_tokens or 0, self.completion_tokens or 0
+        prompt = self.prompt_tokens_details or self
+        reasoning = (self.completion_tokens_details or self).reasoning_tokens or 0
+        if self.total_tokens == inputs + outputs + reasoning:  # xAI counts reasoning apart.
+            outputs += reasoning
+        cached, written = prompt.cached_tokens or 0, prompt.cache_write_tokens or 0
+        return Usage(inputs, outputs, cached, written, reasoning)
 
 
 class _Chunk(msgspec.Struct):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
+    citations: Any = None
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Chunk).decode
+_decoder = msgspec.json.Decoder(_Chunk)
 
 
 class ChatCompletionReader:
@@ -83,26 +105,32 @@ class ChatCompletionReader:
         self._provider = provider
         self._reason: FinishReason = "other"
         self._usage: Usage | None = None
-        self._ids = CallIds(random)
+        self._ids = CallIds(provider, random)
         self._calls: list[OpenCall] = []
         self._reasoning_field: str | None = None
         self._details: list[Detail] = []
+        self._sources: dict[str, Source] = {}
 
     def feed(self, event: ServerEvent) -> Iterator[ModelEvent]:
         if event.data.strip() == "[DONE]":
             self.has_ended = True
+            # Some give no reason. That they counted the tokens shows that the answer is whole.
+            if not self.has_stop_reason and self._usage is not None:
+                self.has_stop_reason, self._reason = True, "stop"
             return
-        chunk = _decode(event.data)
+        chunk = decoded(event, _decoder)
         if chunk.error:
             raise provider_error({"error": chunk.error})
-        if usage := chunk.usage:
-            self._usage = Usage(usage.prompt_tokens or 0, usage.completion_tokens or 0)
+        if chunk.usage:
+            self._usage = chunk.usage.counted()
+        self._cite(chunk.citations)
         for choice in chunk.choices or ():
             if not choice.index:
                 yield from self._choice(choice)
 
     def finish(self) -> Iterator[ModelEvent]:
         yield from self._end_reasoning()
+        yield from self._sources.values()
         # Only now is a call known to be whole: the fragments of several may be interleaved.
         for call in self._calls:
             yield call.closed(self._reason)
@@ -112,6 +140,7 @@ class ChatCompletionReader:
         if choice.error:
             raise provider_error({"error": choice.error})
         if delta := choice.delta:
+            self._cite(delta.annotations)
             yield from self._reasoning(delta)
             if text := _text_of(delta):
                 yield from self._end_reasoning()
@@ -125,6 +154,14 @@ class ChatCompletionReader:
             self.has_stop_reason = True
             self._reason = _REASONS.get(choice.finish_reason, "other")
 
+    def _cite(self, citations: object) -> None:
+        for each in citations if isinstance(citations, list) else ():
+            match each:
+                case {"url_citation": {"url": str(url)} as page}:
+                    self._sources[url] = Source(str(page.get("title") or url), url)
+                case str(url):
+                    self._sources.setdefault(url, Source(url, url))
+
     def _reasoning(self, delta: _Delta) -> Iterator[Reasoning]:
         details = delta.reasoning_details or []
         self._details += details
@@ -133,6 +170,9 @@ class ChatCompletionReader:
         if text:
             self._reasoning_field = "reasoning_content" if delta.reasoning_content else "reasoning"
             yield Reasoning(text)
+        elif isinstance(delta.content, list):  # Mistral nests its thoughts in the content.
+            if text := "".join(_texts_in(part.get("thinking")) for part in delta.content):
+                yield Reasoning(text)
 
     def _end_reasoning(self) -> Iterator[Reasoning]:
         if self._details:
@@ -145,15 +185,14 @@ class ChatCompletionReader:
         function = fragment.function or _Function()
         name, arguments = function.name or "", function.arguments or ""
         if isinstance(arguments, dict):
-            arguments = msgspec.json.encode(arguments).decode()
+            arguments = json_text(arguments)
         call = self._continued_by(fragment, name, arguments)
         if call is None:
             if not (fragment.id or name or arguments):
                 return
             self._calls.append(call := self._ids.open(fragment.id, fragment.index))
         call.fragments.append(arguments)
-        if fragment.extra_content:
-            call.provider_data = {self._provider: {"extra_content": fragment.extra_content}}
+        call.keep(self._provider, extra_content=fragment.extra_content)
         if name and not call.name:
             call.name = name
             yield ToolCallDelta(call.id, name, call.arguments)
@@ -196,8 +235,14 @@ def _text_in(detail: Detail) -> str:
     return str(detail.get("text") or detail.get("summary") or "")
 
 
+def _texts_in(parts: object) -> str:
+    if not isinstance(parts, list):
+        return parts if isinstance(parts, str) else ""
+    return "".join(str(part.get("text") or "") for part in parts if isinstance(part, dict))
+
+
 def _text_of(delta: _Delta) -> str:
     if isinstance(delta.content, list):
-        return "".join(str(part.get("text") or "") for part in delta.content)
+        return _texts_in(delta.content)
     # A token that is all digits may come as a number.
     return ("" if delta.content is None else str(delta.content)) + (delta.refusal or "")

@@ -1,0 +1,128 @@
+"""Asking a model: for a stream of events, or for one whole answer."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, overload
+
+from agentsrt.agents.models import stand_in
+from agentsrt.agents.models.characters import WholeCharacters
+from agentsrt.agents.models.interface import (
+    Finish,
+    FinishReason,
+    Model,
+    ModelError,
+    ModelEvent,
+    ModelMessage,
+    ModelRequest,
+    Text,
+    Usage,
+)
+from agentsrt.agents.models.output import Output
+from agentsrt.runtime.instance.tasks import current_instance
+
+T = TypeVar("T")
+Prompt = str | Sequence[ModelMessage]
+
+
+@dataclass(frozen=True, slots=True)
+class Generation(Generic[T]):
+    """A model's whole answer."""
+
+    output: T
+    """The validated value, or the text if no type was asked for."""
+    text: str
+    usage: Usage
+    finish_reason: FinishReason
+
+
+async def ask(model: Model, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+    """The way to any model, the app's own included. The last event is `Finish`."""
+    whole, is_finished = WholeCharacters(), False
+    async with aclosing(stand_in.effective(model).stream(request)) as events:
+        async for event in events:
+            is_finished |= isinstance(event, Finish)
+            for each in whole.feed(event):
+                yield each
+    if not is_finished:
+        raise ModelError("The model's answer broke off before its end.", "transient")
+
+
+def check_answered(reason: FinishReason, text: str) -> None:
+    """An answer that is empty for a known reason is a failure, and not a reply."""
+    if reason == "content-filter" and not text.strip():
+        raise ModelError("The provider refused to answer this request.", "fatal")
+    if reason == "length" and not text.strip():
+        raise ModelError(
+            "The model reached its token limit before it began its answer, and thinking counts "
+            "towards that limit. Raise max_tokens, or ask for less thinking.",
+            "fatal",
+        )
+
+
+@overload
+async def generate(
+    model: Model,
+    prompt: Prompt,
+    *,
+    output: type[T],
+    system: str | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Generation[T]: ...
+
+
+@overload
+async def generate(
+    model: Model,
+    prompt: Prompt,
+    *,
+    output: object = None,
+    system: str | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Generation[Any]: ...
+
+
+async def generate(
+    model: Model,
+    prompt: Prompt,
+    *,
+    output: object = None,
+    system: str | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Generation[Any]:
+    """Ask once, outside any turn. Nothing is stored, and none of the agent's tools is offered.
+
+    With `output`, the answer is a validated value of that type, or `OutputError` is raised.
+    """
+    if isinstance(model, str):
+        raise TypeError(f"Give generate a Model, such as model({model!r}).")
+    messages = [ModelMessage("user", [Text(prompt)])] if isinstance(prompt, str) else list(prompt)
+    if not all(isinstance(each, ModelMessage) for each in messages):
+        raise TypeError("The prompt must be a string, or a list of agentsrt.models.ModelMessage.")
+    request = ModelRequest(
+        messages=messages,
+        system=system,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        options=dict(options or {}),
+    )
+    wanted = None if output is None else Output(output)
+    if instance := current_instance.get():
+        await instance.actor.ctx.storage.sync()  # A model of the app's own may not be gated.
+    said, finish = list[str](), Finish("other")
+    async with aclosing(ask(model, wanted.asked_for(request) if wanted else request)) as events:
+        async for event in events:
+            if isinstance(event, Text):
+                said.append(event.text)
+            elif isinstance(event, Finish):
+                finish = event
+    text = "".join(said)
+    value = wanted.parse(text, finish.reason) if wanted else text
+    check_answered(finish.reason, text)
+    return Generation(value, text, finish.usage or Usage(), finish.reason)

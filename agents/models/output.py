@@ -1,0 +1,85 @@
+"""A type that a model's answer must have: its schema, and the value in a text."""
+
+import re
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from agentsrt.agents import wire
+from agentsrt.agents.models.draft import Json
+from agentsrt.agents.models.interface import FinishReason, ModelError, ModelRequest
+
+MAX_QUOTED_CHARS = 200
+
+_FIELD = "value"
+_FENCED = re.compile(r"^```\w*\s*?\n(.*?)\n```\s*$", re.DOTALL | re.MULTILINE)
+_CAUSES = {
+    "length": "It reached the token limit first. Raise max_tokens.",
+    "content-filter": "The provider refused to give it.",
+    "tool-calls": "It was still calling tools when the turn stopped. Raise max_steps.",
+}
+
+
+class OutputError(ModelError):
+    """A model's answer is not a value of the type that was asked for. `text` is the answer."""
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message, "fatal")
+        self.text = text
+
+
+class Output:
+    def __init__(self, annotation: Any) -> None:
+        self._name = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+        schema, self._validate = _schema_and_validator(annotation)
+        definitions = schema.pop("$defs", {})
+        if "$ref" in schema:
+            name = schema["$ref"].rpartition("/")[2]
+            is_recursive = f'"{schema["$ref"]}"' in wire.to_json(definitions)
+            schema = definitions[name] if is_recursive else definitions.pop(name)
+        # Providers hold an answer to a schema only if it is an object.
+        self._is_wrapped = "properties" not in schema
+        if self._is_wrapped:
+            schema = {"type": "object", "properties": {_FIELD: schema}, "required": [_FIELD]}
+        self._schema = schema | ({"$defs": definitions} if definitions else {})
+
+    def asked_for(self, request: ModelRequest) -> ModelRequest:
+        """The prompt has the schema too, since a server may enforce it without showing it."""
+        rule = (
+            f"Your final answer is only JSON that matches this schema: {wire.to_json(self._schema)}"
+        )
+        system = "\n\n".join(filter(None, (request.system, rule)))
+        return replace(request, system=system, output_schema=self._schema)
+
+    def parse(self, text: str, reason: FinishReason) -> Any:
+        fenced = _FENCED.findall(text)
+        try:
+            plain = wire.from_json(fenced[-1] if fenced else text)
+            if self._is_wrapped and isinstance(plain, dict) and plain.keys() == {_FIELD}:
+                plain = plain[_FIELD]
+            return self._validate(wire.to_json(plain))
+        except ValueError as error:
+            cause = _CAUSES.get(reason) or f"{str(error).rstrip('.')}."
+        quoted = f"It began: {text[:MAX_QUOTED_CHARS]!r}" if text.strip() else "It had no text."
+        raise OutputError(f"The model's answer is not a valid {self._name}. {cause} {quoted}", text)
+
+
+def _schema_and_validator(annotation: Any) -> tuple[Json, Callable[[str], Any]]:
+    try:
+        return msgspec.json.schema(annotation), partial(msgspec.json.decode, type=annotation)
+    except TypeError:
+        pass
+    if pydantic := sys.modules.get("pydantic"):  # An app that has such a model has imported it.
+        try:
+            adapter = pydantic.TypeAdapter(annotation)
+            return adapter.json_schema(), adapter.validate_json
+        except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation):
+            pass
+    raise TypeError(
+        f"output={annotation!r} is not a type that JSON can hold. Use a dataclass, a "
+        "msgspec.Struct, a TypedDict, a Pydantic model, or a plain type such as list[str]."
+    )
