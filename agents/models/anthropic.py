@@ -74,10 +74,9 @@ class AnthropicModel(HttpModel):
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         body = with_options(body | _tools(request, history) | _container(history), request.options)
         binds = version >= _BINDS_THINKING_SINCE or Fallback.DROP_STALE_THINKING in fallbacks
-        beta = None
-        if binds and Fallback.NO_THINKING_BINDING not in fallbacks:
-            if thinking := _forgiving_thinking(body.get("thinking"), messages):
-                body["thinking"], beta = thinking, BINDING_BETA
+        may_ask, beta = binds and Fallback.NO_THINKING_BINDING not in fallbacks, None
+        if may_ask and (thinking := _forgiving_thinking(body.get("thinking"), messages)):
+            body["thinking"], beta = thinking, BINDING_BETA
         path = "/messages" if self._endpoint.base.path.endswith("/v1") else "/v1/messages"
         return Draft(path, body, MessageReader, history.cut_off_text, beta)
 
@@ -131,7 +130,7 @@ def _container(history: History) -> Json:
     """Code that the provider runs may call our tools, and waits in a container for the results."""
     latest = (part for message in history.messages[-2:] for part in message.content)
     ids = [_DIALECT.data_of(part).get("container") for part in latest if isinstance(part, ToolCall)]
-    return {"container": each for each in ids if each}
+    return next(({"container": each} for each in ids if each), {})
 
 
 def _messages(history: History) -> list[Json]:

@@ -62,7 +62,7 @@ def draft(
 
 
 def _tool(tool: ToolSpec) -> Json:
-    parameters = {"properties": {}} | tool_schema(tool.parameters)
+    parameters = {"properties": {}, **tool_schema(tool.parameters)}
     function = {"name": tool.name, "description": tool.description, "parameters": parameters}
     return {"type": "function", "function": function}
 

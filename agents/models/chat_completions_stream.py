@@ -171,8 +171,8 @@ class ChatCompletionReader:
             self._reasoning_field = "reasoning_content" if delta.reasoning_content else "reasoning"
             yield Reasoning(text)
         elif isinstance(delta.content, list):  # Mistral nests its thoughts in the content.
-            if text := "".join(_texts_in(part.get("thinking")) for part in delta.content):
-                yield Reasoning(text)
+            thoughts = (_texts_in(part.get("thinking")) for part in delta.content)
+            yield from map(Reasoning, filter(None, thoughts))
 
     def _end_reasoning(self) -> Iterator[Reasoning]:
         if self._details:

@@ -14,7 +14,6 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 import msgspec
 import trio
 
-from agentsrt.agents import wire
 from agentsrt.agents.models.draft import Draft, json_text
 from agentsrt.agents.models.failures import parsed, provider_error, retry_after
 from agentsrt.agents.models.interface import ModelError
@@ -151,7 +150,7 @@ def _encode(body: dict[str, Any]) -> bytes:
     try:
         return msgspec.json.encode(body)
     except UnicodeEncodeError:  # Half of a surrogate pair, which providers refuse even escaped.
-        return wire.well_formed(json_text(body)).encode()
+        return json_text(body).encode(errors="replace")
 
 
 def _is_heartbeat(event: ServerEvent) -> bool:

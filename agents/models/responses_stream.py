@@ -235,7 +235,8 @@ def _reasoning(progress: _Progress, item: Json) -> Iterator[Reasoning]:
     # An id alone would refer to what the provider was told not to store.
     if item.get("encrypted_content") or item.get("content"):
         fields = ("type", "id", "summary", "content", "encrypted_content")
-        kept = {"summary": []} | {name: item[name] for name in fields if item.get(name)}
+        kept: Json = {name: item[name] for name in fields if item.get(name)}
+        kept.setdefault("summary", [])
         yield Reasoning("", {PROVIDER: {"item": kept}})
 
 

@@ -8,6 +8,7 @@ from agentsrt.agents.models.interface import (
     ModelError,
     ModelMessage,
     ModelRequest,
+    ProviderCall,
     Reasoning,
     Text,
     ToolCall,
@@ -32,6 +33,7 @@ from support.provider import (
 )
 
 SIGNED = {"anthropic": {"signature": "sig"}}
+THEIRS = {"type": "server_tool_use", "id": "theirs", "name": "f"}
 REDACTED = {"anthropic": {"redactedData": "opaque"}}
 
 
@@ -71,13 +73,15 @@ async def test_every_kind_of_block_is_read_in_order():
         Reasoning("", REDACTED),
         Text("a\u2028"),
         Text("b"),
+        Reasoning("", {"anthropic": {"item": {**THEIRS, "input": {}}}}),
+        ProviderCall("theirs", "f", {}),
         ToolCallDelta("x", "f"),
         ToolCallDelta("x", "f", '{"a"'),
         ToolCallDelta("x", "f", ":1}"),
         ToolCall("x", "f", '{"a":1}'),
         ToolCallDelta("y", "f"),
         ToolCall("y", "f", "{}"),
-        Finish("tool-calls", Usage(43, 9)),
+        Finish("tool-calls", Usage(43, 9, cached_tokens=40)),
     ]
 
 
@@ -142,6 +146,7 @@ async def test_a_request_carries_its_settings_and_leaves_room_to_think():
         "tools": [{"name": "now", "description": "The time.", "input_schema": {"type": "object"}}],
         "tool_choice": {"type": "any"},
         "thinking": thinking,
+        "cache_control": {"type": "ephemeral"},
     }
 
 

@@ -17,7 +17,7 @@ from agentsrt.agents.models.interface import (
 )
 from support.provider import PNG, assistant, user
 
-STRICT = Dialect("strict", Media(images=True), alternates=True)
+STRICT = Dialect("strict", Media(images=True), alternates=True, needs_plain_ids=True)
 WORDS = st.sampled_from(["", " \n", "word", "end "])
 IDS = st.sampled_from(["", "call_0", "call_1", "f.x:0", "f_x_0", "x" * 50, "x" * 51])
 PARTS = st.one_of(

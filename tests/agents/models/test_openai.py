@@ -246,8 +246,8 @@ async def test_text_that_only_starts_like_the_prefill_is_kept(said):
     assert text_of((await ask(reply, request, "llamacpp"))[0]) == "".join(said)
 
 
-async def test_half_an_emoji_costs_one_character_and_not_the_answer():
+async def test_an_emoji_split_over_two_events_is_whole():
     texts = [r"a\ud83d", r"\uDE00b", r"\ud83d\ude00", r"\\ud83d"]
     chunks = [f'{{"choices":[{{"delta":{{"content":"{each}"}}}}]}}' for each in texts]
     events, _ = await ask(chunks + openai_end())
-    assert text_of(events) == "a\ufffd\ufffdb\U0001f600\\ud83d"
+    assert text_of(events) == "a\U0001f600b\U0001f600\\ud83d"

@@ -41,7 +41,12 @@ class Asker(Actor):
 @pytest.mark.parametrize(
     ("name", "env", "url"),
     [
-        ("openai:m", {"OPENAI_API_KEY": "k"}, f"https://api.openai.com/v1{CHAT}"),
+        ("openai:m", {"OPENAI_API_KEY": "k"}, "https://api.openai.com/v1/responses"),
+        (
+            "openai:m",
+            {"OPENAI_BASE_URL": "https://api.openai.com/v1/"},
+            "https://api.openai.com/v1/responses",
+        ),
         ("openai:m", {"OPENAI_BASE_URL": "http://a.test/?v=1"}, f"http://a.test{CHAT}?v=1"),
         ("anthropic:m", {"ANTHROPIC_API_KEY": "k"}, "https://api.anthropic.com/v1/messages"),
         ("anthropic:m", {"ANTHROPIC_BASE_URL": "http://a.test/v1/"}, "http://a.test/v1/messages"),
