@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import math
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, ExitStack, aclosing
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import TYPE_CHECKING, cast
 
 import httpx2
+import trio
 
 if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
 
 MAX_CONNECTIONS = 1000
-MAX_IDLE_CONNECTIONS = 100
+"""In use at once. More requests wait."""
+REQUESTS_PER_LANE = 20
+MAX_UNUSED_LANES = 5
 
 
 def gated_client(instance: Instance) -> httpx2.AsyncClient:
@@ -21,21 +26,88 @@ def gated_client(instance: Instance) -> httpx2.AsyncClient:
 
 
 class SharedPool(httpx2.AsyncBaseTransport):
-    """Wraps a whole client, because only that honours the proxy environment variables."""
+    """Many small pools, since one looks at all of its connections twice for every request."""
 
     def __init__(self) -> None:
-        self._client = httpx2.AsyncClient(
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-            limits=httpx2.Limits(
-                max_connections=MAX_CONNECTIONS, max_keepalive_connections=MAX_IDLE_CONNECTIONS
-            ),
-        )
+        self._tls = httpx2.create_ssl_context()
+        self._places = trio.Semaphore(MAX_CONNECTIONS)
+        self._lanes: set[_Lane] = set()
+        self._with_room: dict[_Lane, None] = {}
+        """The last one was given back most lately, so it is likeliest to have a warm connection."""
+        self._unused: set[_Lane] = set()
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        return await self._client.send(request, stream=True, auth=httpx2.Auth())
+        await self._take_place(request)
+        async with AsyncExitStack() as held:
+            held.callback(self._places.release)
+            lane = self._take_lane()
+            held.push_async_callback(self._give_back, lane)
+            response = await lane.client.send(request, stream=True, auth=httpx2.Auth())
+            response.stream = _Held(cast(httpx2.AsyncByteStream, response.stream), held.pop_all())
+            return response
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        while self._lanes:
+            await self._lanes.pop().client.aclose()
+
+    async def _take_place(self, request: httpx2.Request) -> None:
+        patience = request.extensions.get("timeout", {}).get("pool")
+        with trio.move_on_after(math.inf if patience is None else patience):
+            return await self._places.acquire()
+        raise httpx2.PoolTimeout(f"All {MAX_CONNECTIONS} connections are in use.", request=request)
+
+    def _take_lane(self) -> _Lane:
+        lane = self._with_room.popitem()[0] if self._with_room else _Lane(self._tls)
+        self._lanes.add(lane)
+        self._unused.discard(lane)
+        lane.requests += 1
+        if lane.requests < REQUESTS_PER_LANE:
+            self._with_room[lane] = None
+        return lane
+
+    async def _give_back(self, lane: _Lane) -> None:
+        lane.requests -= 1
+        self._with_room.pop(lane, None)
+        if lane.requests == 0:
+            if len(self._unused) >= MAX_UNUSED_LANES:
+                self._lanes.discard(lane)
+                with trio.CancelScope(shield=True):
+                    return await lane.client.aclose()
+            self._unused.add(lane)
+        self._with_room[lane] = None
+
+
+class _Lane:
+    """Wraps a whole client, because only that honours the proxy environment variables."""
+
+    def __init__(self, tls: ssl.SSLContext) -> None:
+        self.requests = 0
+        self.client = httpx2.AsyncClient(
+            verify=tls,
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=REQUESTS_PER_LANE),
+        )
+
+
+class _Held(httpx2.AsyncByteStream):
+    """A body that keeps its place in the pool until it is closed."""
+
+    def __init__(self, body: httpx2.AsyncByteStream, held: AsyncExitStack) -> None:
+        self._body = body
+        self._held = held
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        # A reader that is cancelled or dropped may never close the response.
+        async with (
+            aclosing(self),
+            aclosing(cast(AsyncGenerator[bytes, None], aiter(self._body))) as body,
+        ):
+            async for chunk in body:
+                yield chunk
+
+    async def aclose(self) -> None:
+        async with self._held:
+            await self._body.aclose()
 
 
 class _Gated(httpx2.AsyncBaseTransport):

@@ -4,7 +4,9 @@ import base64
 from dataclasses import dataclass
 from urllib.parse import unquote_to_bytes
 
+from agentsrt.agents import wire
 from agentsrt.agents.models.interface import File, Text
+from agentsrt.runtime.decoding import decode_file
 
 PDF = "application/pdf"
 _OPENINGS = {
@@ -15,6 +17,8 @@ _OPENINGS = {
 }
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXT_SUBTYPES = ("json", "xml", "yaml", "toml", "javascript")
+_MAYBE_TEXT = ("", "application/octet-stream", "application/vnd.ms-excel")
+"""What a browser calls a file of a kind that it does not know and, on Windows, a CSV file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +38,13 @@ def attach(file: File, media: Media) -> File | Text:
         if (declared in _IMAGES and media.image_links) or (declared == PDF and media.pdf_links):
             return File(file.url, declared, file.filename)
     elif (content := _content_of(file.url)) is not None:
-        if declared.startswith("text/") or declared.endswith(_TEXT_SUBTYPES):
-            return Text(f"[Attached file {_label(file)}]\n{content.decode(errors='replace')}")
         # Browsers name the type after the extension, and providers refuse one that is wrong.
         actual = _type_of(content)
+        is_text = declared.startswith("text/") or declared.endswith(_TEXT_SUBTYPES)
+        if is_text or (actual is None and declared in _MAYBE_TEXT):
+            decoded = decode_file(content)
+            if is_text or not decoded.is_binary:
+                return Text(f"[Attached file {_label(file)}]\n{wire.well_formed(decoded.text)}")
         if actual is not None and (media.pdfs if actual == PDF else media.images):
             url = f"data:{actual};base64,{base64.b64encode(content).decode()}"
             return File(url, actual, file.filename)

@@ -1,6 +1,5 @@
 """A file as text, remembering how it was saved so that an edit changes nothing else."""
 
-import codecs
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -8,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from agentsrt.agents import wire
+from agentsrt.runtime.decoding import decode_file
 from agentsrt.think.workspace.files import Files, WorkspaceError, check_size, is_a_folder, missing
 
 MAX_TEXT_BYTES = 8 * 1024 * 1024
@@ -15,24 +15,20 @@ MAX_TEXT_BYTES = 8 * 1024 * 1024
 Splice = tuple[int, int, str]
 """A start and an end in `Text.plain`, and what goes between them."""
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-_CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
 @dataclass(frozen=True)
 class Text:
-    raw: str = ""
-    """With the file's own line ends, but no byte-order mark."""
+    saved: str = ""
+    """As decoded, with any stray bytes."""
     encoding: str = "utf-8"
-    mark: bytes = b""
+    has_mark: bool = False
+
+    @cached_property
+    def raw(self) -> str:
+        """With the file's own line ends, but no byte-order mark."""
+        return wire.well_formed(self.saved)
 
     @cached_property
     def plain(self) -> str:
@@ -48,7 +44,7 @@ class Text:
 
     def spliced(self, splices: Iterable[Splice]) -> "Text":
         """Splices come in order. New lines end as the line that they go into does."""
-        raw = self.raw
+        raw = self.saved
         pairs = [each.start() - n for n, each in enumerate(re.finditer("\r\n", raw))]
         pieces, done, size = [], 0, len(raw)
         next_end = _LINE_END.search(raw)
@@ -57,22 +53,23 @@ class Text:
             if next_end is not None and next_end.start() < start:
                 next_end = _LINE_END.search(raw, start)
             line_end = next_end[0] if next_end else self.line_end
-            pieces += [raw[done:start], plain(new).replace("\n", line_end)]
+            pieces += [raw[done:start], plain(wire.well_formed(new)).replace("\n", line_end)]
             done = end
             size += len(new) - (end - start)
             check_size("the edited text", size, MAX_TEXT_BYTES)
-        return replace(self, raw="".join(pieces) + raw[done:])
+        return replace(self, saved="".join(pieces) + raw[done:])
 
     def rewritten(self, content: str) -> "Text":
         """Content that has carriage returns of its own is taken as it is."""
-        if self.mark:
+        if self.has_mark:
             content = content.removeprefix("\ufeff")
         raw = content if "\r" in content else content.replace("\n", self.line_end)
-        return replace(self, raw=raw)
+        return replace(self, saved=wire.well_formed(raw))
 
     def encode(self) -> bytes:
+        mark = "\ufeff" if self.has_mark else ""
         try:
-            return self.mark + wire.well_formed(self.raw).encode(self.encoding)
+            return (mark + self.saved).encode(self.encoding, "surrogateescape")
         except UnicodeEncodeError as error:
             raise WorkspaceError(
                 f"EILSEQ: the file is saved as {self.encoding}, which has no "
@@ -100,21 +97,8 @@ def utf8(text: str) -> bytes:
 
 def decode(data: bytes) -> Text | None:
     """`None` if it is not text."""
-    mark = next((each for each in _MARKS if data.startswith(each)), b"")
-    encoding = _MARKS.get(mark, "utf-8")
-    try:
-        raw = data[len(mark) :].decode(encoding)
-    except UnicodeDecodeError:
-        return None if mark or _CONTROL_BYTES.search(data) else _single_byte(data)
-    return None if "\0" in raw else Text(raw, encoding, mark)
-
-
-def _single_byte(data: bytes) -> Text:
-    """A guess, but one that gives every untouched byte back as it was."""
-    try:
-        return Text(data.decode("cp1252"), "cp1252")
-    except UnicodeDecodeError:
-        return Text(data.decode("latin-1"), "latin-1")
+    file = decode_file(data)
+    return None if file.is_binary else Text(file.text, file.encoding, file.has_mark)
 
 
 def require_text(path: str, data: bytes) -> Text:

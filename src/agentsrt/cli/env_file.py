@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import os
 import re
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentsrt.cli.errors import CommandError
+from agentsrt.runtime.decoding import decode_file
 
 if TYPE_CHECKING:
     from dotenv.parser import Binding
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _MARK_BEFORE_A_LINE = re.compile("^\ufeff", re.MULTILINE)
 """Files that are joined keep their byte-order marks."""
 _QUOTED_WINDOWS_PATH = re.compile(r'"([A-Za-z]:\\[^\\"\n][^"\n]*)"')
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
 
 
@@ -34,14 +35,12 @@ def load_env_file(path: Path) -> list[str]:
     from dotenv.parser import parse_stream  # A start with no such file does without it.
 
     problems = []
-    try:
-        text = content.decode(_encoding_of(content))
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
+    decoded = decode_file(content)
+    if decoded.encoding == "cp1252":
         problems.append(f"{path} is not UTF-8, so it was read as Windows-1252. Save it as UTF-8.")
 
     values: dict[str, str] = {}
-    text = _MARK_BEFORE_A_LINE.sub("", io.StringIO(text, newline=None).read())
+    text = _MARK_BEFORE_A_LINE.sub("", io.StringIO(decoded.text, newline=None).read())
     for binding in parse_stream(io.StringIO(text)):
         if (cure := _cure_for(binding)) is not None:
             problems.append(f"{path}, line {_line_of(binding)}, was skipped. {cure}")
@@ -77,19 +76,12 @@ def _fit_locale(text: str) -> str:
     return text
 
 
-def _encoding_of(content: bytes) -> str:
-    # Without a byte-order mark, UTF-16 still shows in the zero half of its first ASCII character.
-    if content.startswith(codecs.BOM_UTF16_LE) or content[1:2] == b"\0":
-        return "utf-16-le"
-    if content.startswith((codecs.BOM_UTF16_BE, b"\0")):
-        return "utf-16-be"
-    return "utf-8"
-
-
 def _cure_for(binding: Binding) -> str | None:
     """None for a line that is in order."""
     if "\0" in binding.original.string:
         return "It is in another encoding, as PowerShell's >> writes. Save the file as UTF-8."
+    if _STRAY_BYTE.search(binding.original.string) and binding.key is not None:
+        return "It is in another encoding than the rest. Save the file as UTF-8."
     if _is_malformed(binding):
         return "Write it as NAME=value, and close any quotes."
     if binding.key is not None and _written_value(binding).startswith(_CURLY_QUOTES):
