@@ -11,7 +11,7 @@ from agentsrt.agents.connections import Connection, Connections
 from agentsrt.agents.dispatch import Door
 from agentsrt.agents.mcp import callback
 from agentsrt.agents.mcp.client import McpClient
-from agentsrt.agents.mcp.records import Transport
+from agentsrt.agents.mcp.records import OAuthClient, Transport
 from agentsrt.agents.mcp.status import AddedMcpServer, Item, McpServers
 from agentsrt.agents.overrides import check_overrides
 from agentsrt.agents.state import StateSource, SyncedState, state_type
@@ -201,15 +201,20 @@ class Agent(SchedulingActor, Generic[State]):
         callback_host: str | None = None,
         callback_path: str | None = None,
         retry: RetryOptions | None = None,
+        client_id: str | None = None,
+        client_secret: str | None = None,
+        client_metadata_url: str | None = None,
     ) -> AddedMcpServer:
         """Store a server and connect to it. The same name and URL reuse the entry.
 
         If it cannot be reached this raises `McpError`, and the server stays listed as failed.
+        For OAuth the agent registers itself, unless it has a `client_id` or a `client_metadata_url`.
         """
         if callback_path is None and self.send_identity_on_connect:
             callback_path = callback.default_path(self.ctx)  # It shows the instance's name.
         callback_url = callback.callback_url(callback_host, callback_path)
-        return await self.__mcp._add(name, url, callback_url, transport, headers, retry)
+        client = OAuthClient(client_id, client_secret, client_metadata_url)
+        return await self.__mcp._add(name, url, callback_url, transport, headers, retry, client)
 
     async def remove_mcp_server(self, id: str) -> None:
         """Disconnect, and erase its credentials. It need not exist."""

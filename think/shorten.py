@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from agentsrt.agents import wire
 from agentsrt.agents.chat.messages.message import Message, Part, is_tool
 from agentsrt.agents.chat.messages.tool_states import cut
+from agentsrt.agents.tools.results import ATTACHED, readable
 
 MESSAGES_KEPT_WHOLE = 4
 MAX_OLD_OUTPUT_CHARS = 500
 MAX_OLD_TEXT_CHARS = 10_000
+NO_LONGER_SHOWN = "It is no longer shown."
 
 
 def with_older_shortened(messages: Sequence[Message]) -> list[Message]:
@@ -29,7 +30,8 @@ def _part(part: Part) -> Part:
     if part["type"] == "text":
         return {**part, "text": cut(part["text"], MAX_OLD_TEXT_CHARS)}
     if is_tool(part) and "output" in part:
-        text = part["output"] if isinstance(part["output"], str) else wire.to_json(part["output"])
-        if len(text) > MAX_OLD_OUTPUT_CHARS:
+        text, files = readable(part["output"])
+        if files or len(text) > MAX_OLD_OUTPUT_CHARS:
+            text = text.replace(ATTACHED, NO_LONGER_SHOWN)
             return {**part, "output": cut(text, MAX_OLD_OUTPUT_CHARS)}
     return part

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from typing import Any, get_args
 
 import trio
@@ -13,10 +14,10 @@ from starlette.responses import Response
 
 from agentsrt.agents import wire
 from agentsrt.agents.connections import Connections
-from agentsrt.agents.mcp import callback
+from agentsrt.agents.mcp import callback, elicitation
 from agentsrt.agents.mcp.addresses import check_url
 from agentsrt.agents.mcp.link import CALL_TIMEOUT, CONNECT_TIMEOUT, Link, load_sdk
-from agentsrt.agents.mcp.records import Registry, RemoteServer, StdioServer, Transport
+from agentsrt.agents.mcp.records import OAuthClient, Registry, RemoteServer, StdioServer, Transport
 from agentsrt.agents.mcp.status import AddedMcpServer, Item, McpError, McpFilter, McpServers
 from agentsrt.agents.mcp.tools import as_tools
 from agentsrt.agents.tools.tool import Tool
@@ -48,6 +49,7 @@ class McpClient:
         self._registry = Registry(ctx)
         self._links: dict[str, Link] = {}
         self._page = callback.CallbackPage()
+        self._on_elicitation: elicitation.Handler | None = None
         self._announced = _NO_SERVERS
 
     def get_ai_tools(self, filter: McpFilter | None = None) -> list[Tool]:
@@ -56,12 +58,43 @@ class McpClient:
 
     def list_tools(self, filter: McpFilter | None = None) -> list[Item]:
         """As the servers describe them, each with its `serverId`."""
-        return [
-            copy.deepcopy(item)
-            for link in self._links.values()
-            if filter is None or filter.matches(link.server.id, link.server.name)
-            for item in link.catalogue.tools
-        ]
+        return self._listed("tools", filter)
+
+    def list_resources(self, filter: McpFilter | None = None) -> list[Item]:
+        """As the servers describe them, each with its `serverId`."""
+        return self._listed("resources", filter)
+
+    def list_prompts(self, filter: McpFilter | None = None) -> list[Item]:
+        """As the servers describe them, each with its `serverId`."""
+        return self._listed("prompts", filter)
+
+    async def list_resource_templates(
+        self, server_id: str, *, timeout: float = CALL_TIMEOUT
+    ) -> list[Item]:
+        """Asks a server for the patterns of further URIs that it can read."""
+        link = self._named(server_id)
+        return await link.request(lambda session: session.list_resource_templates(), timeout)
+
+    async def read_resource(
+        self, server_id: str, uri: str, *, timeout: float = CALL_TIMEOUT
+    ) -> dict[str, Any]:
+        """The server's result, whose `contents` each hold `text`, or a `blob` in base64."""
+        link = self._named(server_id)
+        return await link.request(lambda session: session.read_resource(uri), timeout)
+
+    async def get_prompt(
+        self,
+        server_id: str,
+        name: str,
+        arguments: Mapping[str, str] | None = None,
+        *,
+        timeout: float = CALL_TIMEOUT,
+    ) -> dict[str, Any]:
+        """The server's result, whose `messages` are the prompt with the arguments filled in."""
+        link, given = self._named(server_id), dict(arguments or {})
+        if not all(isinstance(each, str) for each in given.values()):
+            raise TypeError("A prompt's arguments must all be strings.")
+        return await link.request(lambda session: session.get_prompt(name, given), timeout)
 
     async def call_tool(
         self,
@@ -72,9 +105,10 @@ class McpClient:
         timeout: float = CALL_TIMEOUT,
     ) -> dict[str, Any]:
         """The server's result, which may have `isError` set. With none, it raises `McpError`."""
-        if (link := self._links.get(server_id)) is None:
-            raise McpError(f"There is no MCP server {server_id!r}. It may have been removed.")
-        result = await link.call(name, arguments or {}, timeout)
+        link = self._named(server_id)
+        result = await link.request(
+            lambda session: session.call_tool(name, arguments or {}), timeout, has_effects=True
+        )
         if result.get("isError"):
             for part in result["content"]:
                 if "text" in part:
@@ -132,6 +166,32 @@ class McpClient:
         """What a user gets after signing in. It is not stored, so call this in `on_start`."""
         self._page = callback.CallbackPage(success_redirect, error_redirect, custom_handler)
 
+    def configure_elicitation(self, handler: elicitation.Handler) -> None:
+        """Let servers ask the user questions. It is not stored, so call this in `on_start`.
+
+        The handler gets an `McpElicitation`. It returns the form's fields, or `None` to decline.
+        """
+        if not callable(handler):
+            raise TypeError("Give configure_elicitation a function that takes the question.")
+        is_first, self._on_elicitation = self._on_elicitation is None, handler
+        for link in self._links.values():
+            link.on_elicitation = handler
+            if is_first and link.is_running:  # A server learns of it only in the handshake.
+                link.connect()
+
+    def _listed(self, kind: str, filter: McpFilter | None) -> list[Item]:
+        return [
+            copy.deepcopy(item)
+            for link in self._links.values()
+            if filter is None or filter.matches(link.server.id, link.server.name)
+            for item in getattr(link.catalogue, kind)
+        ]
+
+    def _named(self, server_id: str) -> Link:
+        if (link := self._links.get(server_id)) is None:
+            raise McpError(f"There is no MCP server {server_id!r}. It may have been removed.")
+        return link
+
     async def _add(
         self,
         name: str,
@@ -140,27 +200,34 @@ class McpClient:
         transport: Transport,
         headers: dict[str, str] | None,
         retry: RetryOptions | None,
+        client: OAuthClient,
     ) -> AddedMcpServer:
         _check_name(name)
         _check_transport(transport, headers or {})
         check_options(retry)
+        _check_client(client)
         await load_sdk()
         await check_url(url)
         link = self._find(name, url) or self._register(name, url)
         server = link.server
         assert isinstance(server, RemoteServer)
-        before = (server.transport, server.headers)
+        before = (server.transport, server.headers, server.client)
+        if client != OAuthClient():
+            # A new secret alone, as after a rotation, leaves the user signed in.
+            if (client.id, client.metadata_url) != (server.client.id, server.client.metadata_url):
+                server.registration = server.tokens = None
+            server.client = client
         server.transport = transport
         server.headers = server.headers if headers is None else dict(headers)
         server.retry = retry or server.retry
         # Tokens belong to the registration, which names the callback.
         if callback_url not in (None, server.callback_url) and server.tokens is None:
             server.callback_url, server.registration, server.sign_in = callback_url, None, None
-        if before != (server.transport, server.headers) or self._has_expired(server):
+        has_changed = before != (server.transport, server.headers, server.client)
+        if has_changed or self._has_expired(server):
             server.sign_in = None
         self._registry.update(server)
-        is_current = link.is_running and before == (server.transport, server.headers)
-        if not is_current and server.sign_in is None:
+        if (has_changed or not link.is_running) and server.sign_in is None:
             link.connect()
         longest = server.retry.max_attempts * (CONNECT_TIMEOUT + server.retry.max_delay)
         with trio.move_on_after(longest):
@@ -225,6 +292,7 @@ class McpClient:
 
     def _link(self, server: RemoteServer | StdioServer) -> Link:
         link = self._links[server.id] = Link(self._ctx, server, self._announce)
+        link.on_elicitation = self._on_elicitation
         return link
 
     def _check_room(self) -> None:
@@ -243,6 +311,23 @@ class McpClient:
 def _check_name(name: str) -> None:
     if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
         raise ValueError(f"A server's name must be text of 1 to {MAX_NAME_LENGTH} characters.")
+
+
+def _check_client(client: OAuthClient) -> None:
+    if any(
+        each is not None and not (isinstance(each, str) and each.strip() == each != "")
+        for each in astuple(client)
+    ):
+        raise ValueError(
+            "client_id, client_secret and client_metadata_url must be text that is not empty, "
+            "with no space or line end at either end."
+        )
+    if client.secret and not client.id:
+        raise ValueError("client_secret needs a client_id.")
+    if client.id and client.metadata_url:
+        raise ValueError("Pass client_id or client_metadata_url, but not both.")
+    if client.metadata_url and not re.fullmatch(r"https://[^/]+/.+", client.metadata_url):
+        raise ValueError("client_metadata_url must be like https://example.com/client.json.")
 
 
 def _check_transport(transport: str, headers: Mapping[str, str]) -> None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 
+from agentsrt.agents.mcp.elicitation import ANSWER_TIMEOUT, Handler, McpElicitation, answer
 from agentsrt.agents.mcp.records import RemoteServer, StdioServer, redacted
 from agentsrt.agents.mcp.status import Catalogue, McpError, McpServer, ServerState
 from agentsrt.runtime.context import ActorContext
@@ -22,7 +23,12 @@ CONNECT_TIMEOUT = 20
 """For one attempt, from the first request until the lists are in."""
 CALL_TIMEOUT = 60
 REST_AFTER_FAILURE = 60
+FIRST_REST_AFTER_LOSS = 1
+"""A server that was working is probably restarting, so it is tried again sooner."""
 REST_BETWEEN_LISTINGS = 1
+WAIT_FOR_OTHER_CALLS = 1
+
+T = TypeVar("T")
 
 
 @cache
@@ -56,6 +62,11 @@ class Link:
         self._task: trio.CancelScope | None = None
         self._is_closed = False
         self._calls: set[trio.CancelScope] = set()
+        self._call_ended = trio.Event()
+        self._timeouts: dict[trio.CancelScope, float] = {}
+        self.on_elicitation: Handler | None = None
+        self._questions = 0
+        self._rest: float = REST_AFTER_FAILURE
         self._changed = trio.Event()
         self._changed_at = ctx.now()
 
@@ -108,47 +119,87 @@ class Link:
         self.halt("failed", "It was removed.")
 
     def retry_if_rested(self) -> None:
-        if self.state == "failed" and self._ctx.now() - self._changed_at >= REST_AFTER_FAILURE:
+        if self.state == "failed" and self._ctx.now() - self._changed_at >= self._rest:
+            self._rest = min(2 * self._rest, REST_AFTER_FAILURE)
             self.connect()
 
     async def settled(self) -> None:
         while not self.is_settled:
             await self._changed.wait()
 
-    async def call(self, name: str, arguments: dict[str, Any], timeout: float) -> dict[str, Any]:
+    async def request(
+        self, send: Callable[[Session], Awaitable[T]], timeout: float, *, has_effects: bool = False
+    ) -> T:
+        """It is sent again, once, only if the server certainly did not get to run it."""
         self.retry_if_rested()
-        with trio.move_on_after(timeout):
-            for _ in range(2):
-                if (result := await self._call_once(name, arguments)) is not None:
-                    return result
+        doubt = " The tool may have run." if has_effects else ""
+        with trio.move_on_after(timeout) as patience:
+            self._timeouts[patience] = timeout
+            try:
+                for _ in range(2):
+                    if (result := await self._send_once(send, doubt)) is not None:
+                        return result
+            finally:
+                del self._timeouts[patience]
             raise self._failure("It keeps forgetting its session.")
-        raise self._failure(f"No answer came within {timeout:g} s. The tool may have run.")
+        raise self._failure(f"No answer came within {timeout:g} s.{doubt}")
 
     def redacted(self, text: str) -> str:
         return redacted(text, self.server)
 
-    async def _call_once(self, name: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
-        """`None` if the server certainly did not run it, and it is worth another try."""
+    async def _send_once(self, send: Callable[[Session], Awaitable[T]], doubt: str) -> T | None:
+        """`None` if it is worth another try."""
         await self._ctx.storage.sync()  # A child process has no output gate of its own.
+        if self._session is not None and self._session.has_closed:
+            self._reconnect_or_ask()
         await self.settled()
         if (session := self._session) is None:
             raise self._failure(self.error)
-        problem = "The connection closed during the call. The tool may have run."
+        problem = f"The connection closed during the call.{doubt}"
         with trio.CancelScope() as scope:
             self._calls.add(scope)
             try:
-                return await session.call(name, arguments)
+                return await send(session)
             except Exception as error:
                 if self._ctx.has_ended:
                     raise
+                if session.was_forgotten(error):
+                    if self._session is session:
+                        await self._replace(session, scope)
+                    return None
                 if session.was_lost(error) and self._session is session:
                     self._reconnect_or_ask()
-                if session.was_forgotten(error):
-                    return None
                 problem = session.describe(error)
             finally:
-                self._calls.discard(scope)
+                self._end_call(scope)
         raise self._failure(problem)
+
+    async def _replace(self, session: Session, own_call: trio.CancelScope) -> None:
+        """Calls sent beside this one are about to learn the same, and must not be cut off first."""
+        self._end_call(own_call)
+        with trio.move_on_after(WAIT_FOR_OTHER_CALLS):
+            while self._calls and self._session is session:
+                await self._call_ended.wait()
+        if self._session is session:
+            self._reconnect_or_ask()
+
+    def _end_call(self, call: trio.CancelScope) -> None:
+        self._calls.discard(call)
+        self._call_ended.set()
+        self._call_ended = trio.Event()
+
+    async def _ask_user(self, question: McpElicitation) -> dict[str, Any]:
+        """A call's time limit is for the server, so it begins afresh once the user has answered."""
+        assert self.on_elicitation is not None
+        self._questions += 1
+        for patience, timeout in self._timeouts.items():
+            patience.relative_deadline = ANSWER_TIMEOUT + timeout
+        try:
+            return await answer(self.on_elicitation, question)
+        finally:
+            self._questions -= 1
+            for patience, timeout in self._timeouts.items() if not self._questions else ():
+                patience.relative_deadline = timeout
 
     def _failure(self, problem: str | None) -> McpError:
         problem = "The user must sign in to it first." if self.auth_url else problem
@@ -179,7 +230,8 @@ class Link:
         attempt = 0
         while True:
             attempt += 1
-            session, began = new_session(self._ctx, self.server), trio.current_time()
+            ask = self._ask_user if self.on_elicitation else None
+            session, began = new_session(self._ctx, self.server, ask), trio.current_time()
             try:
                 await self._hold(session)
             except Exception as error:
@@ -207,6 +259,7 @@ class Link:
                     await trio.lowlevel.checkpoint_if_cancelled()
                     patience.deadline = math.inf
                     self._session, self.catalogue = session, catalogue
+                    self._rest = FIRST_REST_AFTER_LOSS
                     self._enter("ready")
                     await session.changed.wait()
                     await trio.sleep(REST_BETWEEN_LISTINGS)

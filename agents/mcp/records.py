@@ -28,10 +28,19 @@ class SignIn:
     verifier: str
     expires_at: float
     scope: str | None
-    protocol_version: str | None
     resource_url: str
-    resource_metadata: str | None
     issuer_metadata: str | None
+    resource_metadata: str | None = None
+    """If it is there, it names the resource in place of `resource_url`."""
+
+
+@dataclass(frozen=True, repr=False)
+class OAuthClient:
+    """Who the app is to a sign-in service. With none of these, it registers itself."""
+
+    id: str | None = None
+    secret: str | None = None
+    metadata_url: str | None = None
 
 
 @dataclass(repr=False)
@@ -45,8 +54,9 @@ class RemoteServer:
     callback_url: str | None = None
     sign_in: SignIn | None = None
     registration: str | None = None
-    """The SDK's JSON, as are the tokens."""
+    """JSON with OAuth's own field names, as are the tokens."""
     tokens: str | None = None
+    client: OAuthClient = OAuthClient()
 
     def credential(self, key: str) -> str | None:
         """A field of the tokens or of the registration."""
@@ -57,6 +67,7 @@ class RemoteServer:
 
     def secrets(self) -> list[str]:
         granted = [self.credential(k) for k in ("access_token", "refresh_token", "client_secret")]
+        granted.append(self.client.secret)
         given = [value.rpartition(" ")[2] for value in self.headers.values()]
         return [*self.headers.values(), *given, *filter(None, granted), self.url.partition("?")[2]]
 

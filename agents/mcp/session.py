@@ -4,31 +4,36 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import httpx2
 import mcp_types
 import trio
 from mcp import Client
-from mcp.client.auth.exceptions import OAuthFlowError
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from agentsrt.agents import wire
+from agentsrt.agents.mcp.elicitation import McpElicitation
 from agentsrt.agents.mcp.http import MAX_BODY_BYTES
-from agentsrt.agents.mcp.oauth import SigningTransport, finish_sign_in
+from agentsrt.agents.mcp.listings import MAX_DEPTH, sift
+from agentsrt.agents.mcp.oauth import Authorization
+from agentsrt.agents.mcp.problems import explained
 from agentsrt.agents.mcp.records import RemoteServer, SignIn, StdioServer, redacted
 from agentsrt.agents.mcp.status import Catalogue, Item, McpError
+from agentsrt.agents.mcp.transport import ServerTransport
 from agentsrt.runtime.context import ActorContext
-from agentsrt.runtime.errors import LimitError
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.waiting import Nudge
+
+Ask = Callable[[McpElicitation], Awaitable[dict[str, Any]]]
 
 MAX_PAGES = 100
 MAX_CATALOGUE_BYTES = 2**20
 MAX_RESULT_BYTES = 2**20
-MAX_DEPTH = 64
 MAX_ERROR_LENGTH = 2000
 
 _WANTS_SSE = (400, 404, 405)
@@ -40,7 +45,7 @@ _LIST_CHANGES = (
 
 # The SDK logs whole responses and exceptions, tokens and all. We report its failures ourselves.
 _is_ours: ContextVar[bool] = ContextVar("agentsrt.mcp", default=False)
-for _module in ("auth.oauth2", "auth.utils", "sse", "stdio", "streamable_http"):
+for _module in ("oauth", "sse", "stdio", "streamable_http"):
     logging.getLogger(f"mcp.client.{_module}").addFilter(lambda _: not _is_ours.get())
 
 
@@ -54,8 +59,13 @@ def _unlogged() -> Iterator[None]:
 
 
 class Session:
-    def __init__(self, ctx: ActorContext, server: RemoteServer | StdioServer) -> None:
+    def __init__(
+        self, ctx: ActorContext, server: RemoteServer | StdioServer, ask: Ask | None = None
+    ) -> None:
         self._ctx = ctx
+        self._ask = ask
+        self._transport: ServerTransport | None = None
+        self._is_open = False
         self._server = server
         self._client: Client
         self.changed = Nudge()
@@ -66,6 +76,7 @@ class Session:
         with _unlogged():
             async with AsyncExitStack() as stack:
                 self._client = await self._connect(stack)
+                self._is_open = True
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._listen)
                     yield
@@ -78,41 +89,45 @@ class Session:
             client.instructions,
             _plain(offers),
             await self._list(client.list_tools, "tools") if offers.tools else [],
-            await self._list(client.list_prompts, "prompts") if offers.prompts else [],
-            await self._list(client.list_resources, "resources") if offers.resources else [],
+            await self._list_if_able(client.list_prompts, "prompts") if offers.prompts else [],
+            await self._list_if_able(client.list_resources, "resources")
+            if offers.resources
+            else [],
         )
         _check_size(catalogue, MAX_CATALOGUE_BYTES, "What the server lists")
         return catalogue
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        return await self._result(self._client.call_tool, name, arguments)
+
+    async def read_resource(self, uri: str) -> dict[str, Any]:
+        return await self._result(self._client.read_resource, uri)
+
+    async def get_prompt(self, name: str, arguments: dict[str, str]) -> dict[str, Any]:
+        return await self._result(self._client.get_prompt, name, arguments)
+
+    async def list_resource_templates(self) -> list[Item]:
         with _unlogged():
-            result = _plain(await self._client.call_tool(name, arguments))
-        _check_size(result, MAX_RESULT_BYTES, "The tool's result")
-        return result
+            return await self._list(self._client.list_resource_templates, "resource_templates")
 
     async def finish_sign_in(self, sign_in: SignIn, code: str, issuer: str | None) -> None:
         assert isinstance(self._server, RemoteServer)
         with _unlogged():
-            await finish_sign_in(self._ctx, self._server, sign_in, code, issuer)
+            await Authorization(self._ctx, self._server).finish(sign_in, code, issuer)
 
     def describe(self, error: BaseException) -> str:
-        """Only texts known to be harmless are quoted: others may hold a request or a response."""
-        error = _innermost(error)
-        if isinstance(error, ConnectionClosedError | httpx2.RequestError):
-            text = f"The server cannot be reached ({type(error.__cause__ or error).__name__})."
-        elif isinstance(error, McpError | MCPError | LimitError):
-            text = str(error)
-        elif isinstance(error, httpx2.HTTPStatusError):
-            text = f"The server answered HTTP {error.response.status_code}. Check its URL."
-        elif isinstance(error, trio.TooSlowError):
-            text = "The server did not answer in time."
-        elif isinstance(error, OAuthFlowError):
-            text = f"The server's OAuth set-up cannot be used ({type(error).__name__})."
-        elif isinstance(error, OSError):
-            text = f"The server cannot be started: {error.strerror}."
-        else:
-            text = f"The exchange with the server failed ({type(error).__name__})."
+        status = None
+        if transport := self._transport:
+            status = transport.last_refusal if self._is_open else transport.last_status
+        is_program = isinstance(self._server, StdioServer)
+        text = explained(error, status, is_open=self._is_open, is_program=is_program)
         return wire.well_formed(redacted(text, self._server))[:MAX_ERROR_LENGTH]
+
+    @property
+    def has_closed(self) -> bool:
+        """The program has exited, or the event stream has ended. The SDK has no public sign."""
+        dispatcher: Any = self._client.session._dispatcher
+        return bool(dispatcher._closed)
 
     @staticmethod
     def was_forgotten(error: BaseException) -> bool:
@@ -131,7 +146,7 @@ class Session:
                 command=server.command, args=server.args, env=server.env, cwd=server.cwd
             )
             return await stack.enter_async_context(self._over(stdio_client(command)))
-        transport = SigningTransport(self._ctx, server)
+        transport = self._transport = ServerTransport(self._ctx, server)
 
         def http(*_: object, **__: object) -> httpx2.AsyncClient:
             # A stream may be quiet for ever. Each exchange has a deadline of its own.
@@ -160,8 +175,28 @@ class Session:
             mode=mode,
             cache=None,
             message_handler=self._take_message,
+            middleware=[partial(sift, self._server.name)],
+            elicitation_callback=self._elicit if self._ask else None,
             validate_tool_results=False,  # That would run the server's patterns on our loop.
         )
+
+    async def _result(self, request: Callable[..., Awaitable[Any]], *args: Any) -> dict[str, Any]:
+        with _unlogged():
+            result = _plain(await request(*args))
+        _check_size(result, MAX_RESULT_BYTES, "The result")
+        return result
+
+    async def _elicit(self, context: object, params: Any) -> mcp_types.ElicitResult:
+        assert self._ask is not None
+        asked = _plain(params)
+        question = McpElicitation(
+            server_id=self._server.id,
+            server_name=self._server.name,
+            message=asked["message"],
+            schema=asked.get("requestedSchema"),
+            url=asked.get("url"),
+        )
+        return mcp_types.ElicitResult.model_validate(await self._ask(question))
 
     async def _take_message(self, message: object) -> None:
         if isinstance(message, _LIST_CHANGES):
@@ -184,6 +219,17 @@ class Session:
             ) as changes:
                 async for _ in changes:
                     self.changed.give()
+
+    async def _list_if_able(self, fetch: Callable[..., Awaitable[Any]], kind: str) -> list[Item]:
+        """The tools are worth having even if this list cannot be had."""
+        try:
+            return await self._list(fetch, kind)
+        except (MCPError, McpError) as error:
+            if self.was_lost(error):
+                raise
+            message = f"An MCP server's {kind} cannot be listed"
+            log(logging.WARNING, message, server=self._server.name, error=self.describe(error))
+            return []
 
     async def _list(self, fetch: Callable[..., Awaitable[Any]], kind: str) -> list[Item]:
         items: list[Item] = []
@@ -211,9 +257,3 @@ def _plain(model: Any) -> dict[str, Any]:
 def _check_size(value: object, limit: int, subject: str) -> None:
     if len(wire.to_json(value).encode()) > limit:
         raise McpError(f"{subject} is over the limit of {limit} bytes.")
-
-
-def _innermost(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error

@@ -8,6 +8,8 @@ from typing import Any
 
 from agentsrt.agents import wire
 from agentsrt.agents.mcp.status import Item, McpError
+from agentsrt.agents.models.interface import ToolSpec
+from agentsrt.agents.tools.results import readable
 from agentsrt.agents.tools.tool import Input, Tool
 
 Call = Callable[[str, str, Input], Awaitable[dict[str, Any]]]
@@ -19,6 +21,9 @@ MAX_PROBLEM_LENGTH = 4000
 
 class _ServerTool(Tool):
     _checks_own_input = True  # Within bounds, since its schema is a stranger's.
+
+    def _spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.parameters, is_optional=True)
 
 
 def tool_name(server_id: str, name: str) -> str:
@@ -43,10 +48,11 @@ def _as_tool(item: Item, call: Call) -> Tool:
         if (problem := input_problem(schema, input)) is not None:
             raise McpError(problem[:MAX_PROBLEM_LENGTH])
         result = await call(item["serverId"], item["name"], input)
+        outcome = {key: result[key] for key in ("content", "structuredContent") if key in result}
         if result.get("isError"):
-            text = "\n".join(part["text"] for part in result["content"] if "text" in part)
+            text, _ = readable(outcome)
             raise McpError(text[:MAX_PROBLEM_LENGTH] or "The tool failed, and gave no reason.")
-        return {key: result[key] for key in ("content", "structuredContent") if key in result}
+        return outcome
 
     description = item.get("description") or item.get("title") or ""
     return _ServerTool(tool_name(item["serverId"], item["name"]), description, schema, execute)

@@ -57,6 +57,8 @@ class ToolSpec(msgspec.Struct, frozen=True):
     description: str
     parameters: dict[str, Any]
     """A JSON Schema for an object."""
+    is_optional: bool = False
+    """If the provider refuses its schema, the request goes without this tool."""
 
 
 class ModelRequest(msgspec.Struct, frozen=True, kw_only=True):

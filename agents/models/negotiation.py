@@ -1,5 +1,6 @@
 """Finds the request that an endpoint accepts, and remembers what that took."""
 
+import re
 from collections.abc import Callable, Hashable
 
 from cachetools import LRUCache
@@ -15,6 +16,7 @@ from agentsrt.agents.models.interface import (
     ModelMessage,
     ModelRequest,
     ToolResult,
+    ToolSpec,
 )
 
 MAX_SETTINGS_REMEMBERED = 256
@@ -32,7 +34,7 @@ class Lessons:
 
 
 class Negotiation:
-    """Each fallback is tried once at most, so it comes to an end."""
+    """Each fallback is tried once at most, and each tool left out once, so it comes to an end."""
 
     def __init__(
         self,
@@ -55,6 +57,10 @@ class Negotiation:
 
     def fall_back(self, error: ModelError) -> bool:
         """Moves on to a plainer draft, if there is one that might answer the error."""
+        if (tool := self._tool_named_in(error)) is not None:
+            self._lessons.refused_parts[hash(repr(tool))] = True
+            self.draft, self._left_out = self._drafted(self.fallbacks)
+            return True
         candidates = fallbacks_for(error)
         refused = [*self._refused, self.draft]
         # What was tried against this very objection did not help, and is not kept.
@@ -75,16 +81,38 @@ class Negotiation:
             self._lessons.fallbacks[self._settings] = self.fallbacks - ABOUT_CONTENT
             self._lessons.refused_parts.update(dict.fromkeys(self._left_out, True))
 
+    def _tools(self) -> list[ToolSpec]:
+        refused = self._lessons.refused_parts
+        tools = self._request.tools
+        return [tool for tool in tools if not (tool.is_optional and refused.get(hash(repr(tool))))]
+
+    def _tool_named_in(self, error: ModelError) -> ToolSpec | None:
+        """An optional tool whose schema the provider refused. It gives a name, or a place."""
+        message = str(error)
+        if error.status not in (400, 422) or not re.search("schema|parameters", message, re.I):
+            return None
+        place = re.search(
+            r"(?:function_declarations|tools(?!\[0\]\.function_decl))[.\[](\d+)", message
+        )
+        for index, tool in enumerate(self._sent_tools):
+            is_named = re.search(rf"\b{re.escape(tool.name)}\b", message)
+            if tool.is_optional and (is_named or (place and int(place[1]) == index)):
+                return tool
+        return None
+
     def _drafted(self, fallbacks: Fallbacks) -> tuple[Draft, list[int]]:
         request, left_out = self._request, list[int]()
         if fallbacks & ABOUT_CONTENT or self._lessons.refused_parts:
-            request = replace(request, messages=self._plainer_messages(fallbacks, left_out))
+            request = replace(
+                request, messages=self._plainer_messages(fallbacks, left_out), tools=self._tools()
+            )
         if Fallback.NO_TEMPERATURE in fallbacks:
             request = replace(request, temperature=None)
         if Fallback.NO_SCHEMA in fallbacks:
             request = replace(request, output_schema=None)
         if Fallback.NO_FORCED_TOOL in fallbacks and request.tool_choice not in ("auto", "none"):
             request = _with_tool_asked_for(request)
+        self._sent_tools = request.tools
         return self._write(request, fallbacks), left_out
 
     def _plainer_messages(self, fallbacks: Fallbacks, left_out: list[int]) -> list[ModelMessage]:

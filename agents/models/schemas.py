@@ -30,14 +30,13 @@ def _flattened(schema: Any, root: Json, depth: int) -> Json:
         return schema
 
     def inner(key: str) -> list[Json]:
-        given = schema.get(key)
-        return [_flattened(each, root, depth - 1) for each in given if given] if given else []
+        return [_flattened(each, root, depth - 1) for each in _field(schema, key, list)]
 
     flat = {key: value for key, value in schema.items() if key not in _REFUSED_AT_ROOT}
     parts = [flat, _flattened(_target(schema.get("$ref"), root), root, depth - 1), *inner("allOf")]
-    required = [name for part in parts for name in part.get("required", ())]
+    required = [name for part in parts for name in _required(part)]
     for alternatives in filter(None, map(inner, _UNIONS)):
-        needs = [each.get("required", []) for each in alternatives]
+        needs = [_required(each) for each in alternatives]
         required += [name for name in needs[0] if all(name in each for each in needs)]
         parts += alternatives
         if any(each != needs[0] for each in needs):
@@ -45,13 +44,22 @@ def _flattened(schema: Any, root: Json, depth: int) -> Json:
             flat["description"] = f"{flat.get('description', '')} {note}".strip()
     forms: dict[str, list[Any]] = {}
     for part in parts:
-        for name, form in part.get("properties", {}).items():
+        for name, form in _field(part, "properties", dict).items():
             if form not in forms.setdefault(name, []):
                 forms[name].append(form)
     properties = {
         name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in forms.items()
     }
     return flat | {"properties": properties, "required": list(dict.fromkeys(required))}
+
+
+def _field(schema: Json, key: str, kind: type) -> Any:
+    """A stranger's schema may hold anything."""
+    return value if isinstance(value := schema.get(key), kind) else kind()
+
+
+def _required(schema: Json) -> list[str]:
+    return [name for name in _field(schema, "required", list) if isinstance(name, str)]
 
 
 def _target(reference: Any, root: Json) -> Any:

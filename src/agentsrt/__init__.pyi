@@ -44,6 +44,7 @@ from .agents.embedding.thread import RuntimeThread as RuntimeThread
 from .agents.hosting import Runtime as Runtime, open_runtime as open_runtime
 from .agents.mcp.callback import McpSignInResult as McpSignInResult
 from .agents.mcp.client import McpClient as McpClient
+from .agents.mcp.elicitation import McpElicitation as McpElicitation
 from .agents.mcp.shared import SharedMcp as SharedMcp
 from .agents.mcp.status import (
     AddedMcpServer as AddedMcpServer,

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 import trio
 
+from agentsrt.agents import wire
 from agentsrt.think.workspace import json_files, paths
 from agentsrt.think.workspace.diffs import unified_diff
 from agentsrt.think.workspace.files import Files, WorkspaceError, check_size, missing
@@ -99,7 +100,7 @@ async def apply_edit_plan(
     for each in shaped(plan, EditPlan).edits:
         before = await draft.read(each.path)
         check_unchanged(each.path, each.based_on, before)
-        text = dataclasses.replace(_style_of(before), raw=each.content)
+        text = dataclasses.replace(_style_of(before), saved=wire.well_formed(each.content))
         await draft.write(each.path, text, each.instruction)
     return await draft.apply(dry_run, rollback_on_error)
 

@@ -1,0 +1,55 @@
+"""A server's question for the user, and the app's answer to it."""
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import trio
+
+from agentsrt.agents import wire
+from agentsrt.agents.mcp.tools import input_problem
+from agentsrt.runtime.diagnostics.logs import log
+
+ANSWER_TIMEOUT = 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class McpElicitation:
+    """What a server asks. It wants a form filled in, or the user to visit `url`."""
+
+    server_id: str
+    server_name: str
+    message: str
+    schema: dict[str, Any] | None = None
+    """A JSON Schema of the form's fields."""
+    url: str | None = None
+
+
+Answer = Mapping[str, Any] | None
+Handler = Callable[[McpElicitation], Awaitable[Answer] | Answer]
+
+
+async def answer(handler: Handler, question: McpElicitation) -> dict[str, Any]:
+    """The result for the server. If the handler fails, the question counts as cancelled."""
+    try:
+        with trio.fail_after(ANSWER_TIMEOUT):
+            given = handler(question)
+            fields = await given if inspect.isawaitable(given) else given
+        if fields is None:
+            return {"action": "decline"}
+        if question.schema is None:
+            return {"action": "accept"}
+        content = wire.from_json(wire.to_json(dict(fields)))
+        if input_problem(question.schema, content) is not None:  # Its text would quote the answer.
+            raise ValueError("The answer does not match the schema of the question.")
+        return {"action": "accept", "content": content}
+    except Exception as error:
+        log(
+            logging.ERROR,
+            "The elicitation handler failed",
+            server=question.server_name,
+            exc_info=error,
+        )
+        return {"action": "cancel"}

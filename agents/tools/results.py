@@ -1,0 +1,56 @@
+"""A tool's stored output as a model should get it: text as text, and media as files."""
+
+from typing import Any
+
+from agentsrt.agents import wire
+from agentsrt.agents.models.interface import File
+
+ATTACHED = "It is attached below."
+
+_MCP_FIELDS = {"content", "structuredContent", "isError", "_meta", "resultType"}
+_MCP_BLOCKS = ("text", "image", "audio", "resource", "resource_link")
+
+
+def readable(output: Any) -> tuple[str, list[File]]:
+    match output:
+        case str():
+            return output, []
+        case {"media": {"url": str(url), "mediaType": str(kind)}} if url.startswith("data:"):
+            return wire.to_json({**output, "media": ATTACHED}), [File(url, kind)]
+        case {"content": list(blocks)} if output.keys() <= _MCP_FIELDS and all(
+            map(_is_block, blocks)
+        ):
+            return _mcp_result(blocks, output.get("structuredContent"))
+    return wire.to_json(output), []
+
+
+def _is_block(block: Any) -> bool:
+    return isinstance(block, dict) and block.get("type") in _MCP_BLOCKS
+
+
+def _mcp_result(blocks: list[Any], structured: Any) -> tuple[str, list[File]]:
+    texts: list[str] = []
+    files: list[File] = []
+    for block in blocks:
+        match block:
+            case {"type": "text", "text": str(text)}:
+                texts.append(text)
+            case {"resource": {"text": str(text)} as resource}:
+                texts.append(f"[Resource {resource.get('uri')}]\n{text}")
+            case {"resource": {"blob": str(data)} as resource}:
+                files.append(_file(data, resource.get("mimeType"), str(resource.get("uri"))))
+                texts.append(f"[Resource {resource.get('uri')}. {ATTACHED}]")
+            case {"type": "image" | "audio" as kind, "data": str(data)}:
+                files.append(_file(data, block.get("mimeType"), None))
+                texts.append(f"[{kind.capitalize()}. {ATTACHED}]")
+            case _:
+                texts.append(wire.to_json(block))
+    # Where there is text, it says the same as the structured content, for a model to read.
+    if structured is not None and not any(block["type"] == "text" for block in blocks):
+        texts.append(wire.to_json(structured))
+    return "\n".join(texts), files
+
+
+def _file(data: str, media_type: object, name: str | None) -> File:
+    kind = media_type if isinstance(media_type, str) else "application/octet-stream"
+    return File(f"data:{kind};base64,{data}", kind, name)
