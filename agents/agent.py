@@ -208,7 +208,7 @@ class Agent(SchedulingActor, Generic[State]):
         """Store a server and connect to it. The same name and URL reuse the entry.
 
         If it cannot be reached this raises `McpError`, and the server stays listed as failed.
-        For OAuth the agent registers itself, unless it has a `client_id` or a `client_metadata_url`.
+        For OAuth it registers itself, unless given a `client_id` or a `client_metadata_url`.
         """
         if callback_path is None and self.send_identity_on_connect:
             callback_path = callback.default_path(self.ctx)  # It shows the instance's name.

@@ -74,7 +74,7 @@ class Authorization:
         context = replace(self._context, challenge=challenge)
         discovery = await _steps.discover(context)
         client = self._stored_client(discovery.authorization_server.issuer)
-        tokens = client and self._stored_tokens(discovery, client)
+        tokens = self._stored_tokens(discovery, client) if client else None
         context = replace(context, tokens=tokens, reusable_client=client)
         if tokens and may_refresh and not challenge.insufficient_scope:
             try:

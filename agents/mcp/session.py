@@ -33,7 +33,7 @@ Ask = Callable[[McpElicitation], Awaitable[dict[str, Any]]]
 
 MAX_PAGES = 100
 MAX_CATALOGUE_BYTES = 2**20
-MAX_RESULT_BYTES = 2**20
+MAX_RESULT_BYTES = 2 * 2**20
 MAX_ERROR_LENGTH = 2000
 
 _WANTS_SSE = (400, 404, 405)

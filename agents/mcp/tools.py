@@ -48,7 +48,9 @@ def _as_tool(item: Item, call: Call) -> Tool:
         if (problem := input_problem(schema, input)) is not None:
             raise McpError(problem[:MAX_PROBLEM_LENGTH])
         result = await call(item["serverId"], item["name"], input)
-        outcome = {key: result[key] for key in ("content", "structuredContent") if key in result}
+        outcome: dict[str, Any] = {
+            key: result[key] for key in ("content", "structuredContent") if key in result
+        }
         if result.get("isError"):
             text, _ = readable(outcome)
             raise McpError(text[:MAX_PROBLEM_LENGTH] or "The tool failed, and gave no reason.")

@@ -1,11 +1,15 @@
 """A tool's stored output as a model should get it: text as text, and media as files."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from agentsrt.agents import wire
 from agentsrt.agents.models.interface import File
 
 ATTACHED = "It is attached below."
+MAX_VALUES_COMPARED = 200
 
 _MCP_FIELDS = {"content", "structuredContent", "isError", "_meta", "resultType"}
 _MCP_BLOCKS = ("text", "image", "audio", "resource", "resource_link")
@@ -45,10 +49,28 @@ def _mcp_result(blocks: list[Any], structured: Any) -> tuple[str, list[File]]:
                 texts.append(f"[{kind.capitalize()}. {ATTACHED}]")
             case _:
                 texts.append(wire.to_json(block))
-    # Where there is text, it says the same as the structured content, for a model to read.
-    if structured is not None and not any(block["type"] == "text" for block in blocks):
+    if structured is not None and not _repeats(structured, texts, blocks):
         texts.append(wire.to_json(structured))
     return "\n".join(texts), files
+
+
+def _repeats(structured: Any, texts: list[str], blocks: list[Any]) -> bool:
+    """Most servers say the same in both forms, but some put only a summary in the text."""
+    said = list(_values(blocks))
+    for text in texts:
+        with suppress(ValueError, RecursionError):
+            said += _values(wire.from_json(text))
+    whole, exact = "\n".join(texts), set(said)
+    sample = islice(_values(structured), MAX_VALUES_COMPARED)
+    return bool(blocks) and all(value in exact or str(value) in whole for value in sample)
+
+
+def _values(plain: Any) -> Iterator[Any]:
+    if isinstance(plain, dict | list):
+        for each in plain.values() if isinstance(plain, dict) else plain:
+            yield from _values(each)
+    elif plain is not None:
+        yield plain
 
 
 def _file(data: str, media_type: object, name: str | None) -> File:

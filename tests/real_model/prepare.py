@@ -8,8 +8,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 TOOLS = HERE.parents[1] / ".tools"
 LLAMA_SERVER = TOOLS / "llama/bin/llama-server"
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MODEL_FILE = TOOLS / "smollm2-135m-instruct.gguf"
+REPOSITORY = "HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL_FILE = TOOLS / "smollm2-360m-instruct.gguf"
 
 
 def run(*command):
@@ -25,6 +25,7 @@ def install_llama():
         "-qy",
         "-p",
         TOOLS / "llama",
+        "--override-channels",
         "-c",
         "conda-forge",
         "llama.cpp=*=cpu*",

@@ -99,7 +99,7 @@ async def test_a_delegate_uses_the_files_and_servers_of_the_parent_that_waits(mo
         llm.reply(call(f"{prefix}_add", SUM), call("write", {"path": "/sum", "content": "3"}))
         llm.reply("Written.").reply("Done.")
         assert (await owner.ask(), await owner.read("/sum")) == (["Written."], "3")
-        assert '"result":3' in llm.requests[2].messages[-1].content[0].content
+        assert llm.requests[2].messages[-1].content[0].content == "3"
 
 
 @pytest.mark.parametrize(

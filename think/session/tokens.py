@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.messages.message import Message, Part, is_tool, tool_name
+from agentsrt.agents.tools.results import readable
 
 TOKENS_PER_MESSAGE = 4
 
@@ -22,8 +23,8 @@ def message_tokens(messages: Iterable[Message]) -> int:
 
 def as_text(part: Part) -> str:
     if is_tool(part):
-        outcome = part.get("output", part.get("errorText", part["state"]))
-        return f"{tool_name(part)}({wire.to_json(part.get('input'))}) -> {wire.to_json(outcome)}"
+        outcome, _ = readable(part.get("output", part.get("errorText", part["state"])))
+        return f"{tool_name(part)}({wire.to_json(part.get('input'))}) -> {outcome}"
     if part["type"] == "file":
         return f"[file {part.get('filename') or part['mediaType']}]"
     return str(part["text"]) if part["type"] in ("text", "reasoning") else ""

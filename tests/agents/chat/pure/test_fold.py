@@ -4,6 +4,7 @@ from itertools import count
 from hypothesis import given, strategies as st
 
 from agentsrt import Message
+from agentsrt.agents.chat.loop.provider_tools import ProviderTools
 from agentsrt.agents.chat.loop.step import Step
 from agentsrt.agents.chat.messages.chunks import TEXT_FIELDS
 from agentsrt.agents.chat.messages.fold import Fold
@@ -60,7 +61,9 @@ def test_citations_and_a_results_provider_metadata_are_kept():
 
 def test_a_models_events_become_parts_in_order_with_their_signatures():
     numbers = count()
-    step = Step(lambda given, name: f"id{next(numbers)}")
+    step = Step(
+        lambda given, name: f"id{next(numbers)}", ProviderTools(lambda given, _: given, str)
+    )
     signed = {"anthropic": {"signature": "s"}}
     events = [
         *(Reasoning("hm"), Reasoning("", signed), Text("a"), Text("\ud83d")),
