@@ -7,6 +7,7 @@ import msgspec
 
 from agentsrt.agents.chat.messages.message import Message, Part
 from agentsrt.agents.models.interface import Usage
+from agentsrt.agents.models.output import StoredOutput
 
 Status = Literal["completed", "error", "aborted", "skipped"]
 ErrorStage = Literal["parse", "persist", "turn", "stream"]
@@ -30,8 +31,12 @@ class ChatResult(msgspec.Struct, frozen=True):
     continuation: bool = False
     usage: Usage = Usage()
     """Of the model calls that `generate` finished since the turn last started or recovered."""
-    output: Any = None
-    """The validated value, if the turn asked for typed output."""
+    _output: StoredOutput | None = None
+
+    @property
+    def output(self) -> Any:
+        """The validated value, if the turn asked for typed output."""
+        return None if self._output is None else self._output.value()
 
 
 @dataclass(frozen=True, kw_only=True)

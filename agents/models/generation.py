@@ -123,6 +123,6 @@ async def generate(
             elif isinstance(event, Finish):
                 finish = event
     text = "".join(said)
-    value = wanted.parse(text, finish.reason) if wanted else text
+    value = wanted.parse(text, finish.reason)[0] if wanted else text
     check_answered(finish.reason, text)
     return Generation(value, text, finish.usage or Usage(), finish.reason)

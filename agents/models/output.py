@@ -3,10 +3,13 @@
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import msgspec
+from cachetools import LRUCache
 from msgspec.structs import replace
 
 from agentsrt.agents import wire
@@ -14,7 +17,10 @@ from agentsrt.agents.models.draft import Json
 from agentsrt.agents.models.interface import FinishReason, ModelError, ModelRequest
 
 MAX_QUOTED_CHARS = 200
+MAX_TYPES_REMEMBERED = 1024
 
+_asked_for = LRUCache[str, Any](MAX_TYPES_REMEMBERED)
+"""By name, which for `list[X]` or a local class is no way to find it."""
 _FIELD = "value"
 _FENCED = re.compile(r"^```\w*\s*?\n(.*?)\n```\s*$", re.DOTALL | re.MULTILINE)
 _CAUSES = {
@@ -32,10 +38,28 @@ class OutputError(ModelError):
         self.text = text
 
 
+class StoredOutput(msgspec.Struct, frozen=True):
+    """A validated value, in a form that can be stored and can cross between agents."""
+
+    type_name: str
+    json: str
+
+    def value(self) -> Any:
+        """Plain data, if this process has no such type, or the type has changed since."""
+        module, _, name = self.type_name.partition(":")
+        with suppress(KeyError, AttributeError, TypeError, ValueError):
+            known = _asked_for.get(self.type_name) or attrgetter(name)(sys.modules[module])
+            return _schema_and_validator(known)[1](self.json)
+        return wire.from_json(self.json)
+
+
 class Output:
     def __init__(self, annotation: Any) -> None:
         self._name = annotation.__name__ if isinstance(annotation, type) else str(annotation)
         schema, self._validate = _schema_and_validator(annotation)
+        is_class = isinstance(annotation, type)
+        self._key = f"{annotation.__module__}:{annotation.__qualname__}" if is_class else self._name
+        _asked_for[self._key] = annotation
         definitions = schema.pop("$defs", {})
         if "$ref" in schema:
             name = schema["$ref"].rpartition("/")[2]
@@ -55,13 +79,14 @@ class Output:
         system = "\n\n".join(filter(None, (request.system, rule)))
         return replace(request, system=system, output_schema=self._schema)
 
-    def parse(self, text: str, reason: FinishReason) -> Any:
+    def parse(self, text: str, reason: FinishReason) -> tuple[Any, StoredOutput]:
         fenced = _FENCED.findall(text)
         try:
             plain = wire.from_json(fenced[-1] if fenced else text)
             if self._is_wrapped and isinstance(plain, dict) and plain.keys() == {_FIELD}:
                 plain = plain[_FIELD]
-            return self._validate(wire.to_json(plain))
+            stored = StoredOutput(self._key, wire.to_json(plain))
+            return self._validate(stored.json), stored
         except ValueError as error:
             cause = _CAUSES.get(reason) or f"{str(error).rstrip('.')}."
         quoted = f"It began: {text[:MAX_QUOTED_CHARS]!r}" if text.strip() else "It had no text."

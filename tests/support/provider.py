@@ -1,4 +1,4 @@
-"""A model provider on a loopback port that answers from a script, and both APIs' events."""
+"""A model provider on a loopback port that answers from a script, and events for it to send."""
 
 import base64
 import json
@@ -92,19 +92,19 @@ class Received:
 
 
 class Provider:
-    """A reply is a `Refusal`, or a list of events."""
+    """A reply is a `Refusal`, or a list of events and pauses in seconds."""
 
-    def __init__(self, replies, port):
+    def __init__(self, respond, port):
         self.url = f"http://127.0.0.1:{port}/v1"
         self.requests = []
-        self._replies = list(replies)
+        self._respond = respond
 
     async def serve(self, stream):
         connection = h11.Connection(h11.SERVER)
         with suppress(trio.BrokenResourceError):
             while received := await self._receive(stream, connection):
                 self.requests.append(received)
-                if not await self._answer(stream, connection, self._replies.pop(0), received):
+                if not await self._answer(stream, connection, self._respond(received), received):
                     return
                 connection.start_next_cycle()
 
@@ -132,6 +132,9 @@ class Provider:
         head = h11.Response(status_code=status, headers=list(headers.items()))
         unsent = connection.send(head)
         for step in steps:
+            if isinstance(step, float):
+                await trio.sleep(step)
+                continue
             if step is STALL:
                 with suppress(trio.BrokenResourceError):
                     await stream.receive_some()
@@ -146,9 +149,11 @@ class Provider:
 
 
 @asynccontextmanager
-async def providing(*replies):
+async def providing(*replies, respond=None):
+    """Gives the replies in turn, or else whatever `respond` makes of each request."""
+    left = list(replies)
     listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-    provider = Provider(replies, listeners[0].socket.getsockname()[1])
+    provider = Provider(respond or (lambda _: left.pop(0)), listeners[0].socket.getsockname()[1])
     async with trio.open_nursery() as nursery:
         await nursery.start(trio.serve_listeners, provider.serve, listeners)
         with trio.fail_after(PATIENCE):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -32,7 +32,7 @@ from agentsrt.agents.models.interface import (
     ModelRequest,
     Usage,
 )
-from agentsrt.agents.models.output import Output, OutputError
+from agentsrt.agents.models.output import Output, OutputError, StoredOutput
 from agentsrt.agents.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -183,11 +183,11 @@ class Loop:
                 "The provider refused to go on, so its tool calls were not run.", "fatal"
             )
 
-    def _value(self, output: Output, step: Step, reason: FinishReason) -> Any:
+    def _value(self, output: Output, step: Step, reason: FinishReason) -> StoredOutput:
         """After a crash, a model may carry its answer on, or give it afresh."""
         with suppress(OutputError):
-            return output.parse(step.text, reason)
-        return output.parse(self._closing_text(), reason)
+            return output.parse(step.text, reason)[1]
+        return output.parse(self._closing_text(), reason)[1]
 
     def _closing_text(self) -> str:
         """All that the reply says after its last call."""

@@ -25,6 +25,7 @@ from agentsrt.agents.chat.messages.tool_states import is_approved
 from agentsrt.agents.chat.turns.queue import Turn
 from agentsrt.agents.chat.turns.run_log import Entry
 from agentsrt.agents.models.interface import Usage
+from agentsrt.agents.models.output import StoredOutput
 from agentsrt.runtime.errors import LimitError
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Run:
         self.shaper = Shaper(self.fold, continuation=self.continuation)
         self.chunks: list[str] = []
         self.usage = Usage()
-        self.output: object = None
+        self.output: StoredOutput | None = None
         self.ended = False
         self.wrote = False
         """Whether it changed the transcript."""
