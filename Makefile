@@ -9,6 +9,8 @@ SUITE := tests/interop/conformance
 SUITE_INSTALLED := $(SUITE)/node_modules/.installed
 ACP_CHECK := tests/interop/acp
 ACP_CHECK_INSTALLED := $(ACP_CHECK)/node_modules/.installed
+MCP_CHECK := tests/interop/mcp
+MCP_CHECK_INSTALLED := $(MCP_CHECK)/node_modules/.installed
 PAGE := examples/chat
 PAGE_INSTALLED := $(PAGE)/node_modules/.installed
 BENCH := tests/bench
@@ -19,7 +21,7 @@ SERVER := agentsrt serve tests/interop/conformance_app.py --port {port} --data {
 ACP_SERVER := agentsrt serve tests/interop/acp_app.py --port {port} --data {data}
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/node/bin:$$PATH"
 
-.PHONY: run test test-browser test-cluster test-model soak fuzz bench bench-scale bench-chaos bench-cluster check interop interop-suite interop-own interop-acp interop-web-channel interop-cluster example-page install-check node postgres chromium
+.PHONY: run test test-browser test-cluster test-model soak fuzz bench bench-scale bench-chaos bench-cluster check interop interop-suite interop-own interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
 
 run: $(INSTALLED)
 	@echo "Starting the assistant at http://127.0.0.1:$(PORT)/, with the console at /_agentsrt/"
@@ -67,7 +69,7 @@ check: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-interop: interop-suite interop-own interop-acp interop-web-channel
+interop: interop-suite interop-own interop-acp interop-mcp interop-web-channel
 
 interop-suite: $(INSTALLED) $(SUITE_INSTALLED)
 	$(WITH_TOOLS) node $(SUITE)/run.mjs --server '$(SERVER)' $(ARGS)
@@ -77,6 +79,9 @@ interop-own: $(INSTALLED) $(SUITE_INSTALLED)
 
 interop-acp: $(INSTALLED) $(ACP_CHECK_INSTALLED)
 	$(WITH_TOOLS) node $(ACP_CHECK)/run.mjs --server '$(ACP_SERVER)' --bridge 'agentsrt acp {url}' $(ARGS)
+
+interop-mcp: $(INSTALLED) $(MCP_CHECK_INSTALLED)
+	$(WITH_TOOLS) pytest -q $(MCP_CHECK)/everything_check.py $(ARGS)
 
 interop-web-channel: $(INSTALLED) $(SUITE_INSTALLED)
 	$(WITH_TOOLS) node tests/interop/web_channel/run.mjs
@@ -106,6 +111,10 @@ $(SUITE_INSTALLED): $(SUITE)/package.json | node
 
 $(ACP_CHECK_INSTALLED): $(ACP_CHECK)/package.json | node
 	cd $(ACP_CHECK) && $(WITH_TOOLS) npm install --loglevel=error
+	@touch $@
+
+$(MCP_CHECK_INSTALLED): $(MCP_CHECK)/package.json | node
+	cd $(MCP_CHECK) && $(WITH_TOOLS) npm install --loglevel=error
 	@touch $@
 
 $(BENCH_INSTALLED): $(BENCH)/package.json | node

@@ -1,15 +1,18 @@
-"""Both adapters against a real model on llama.cpp. Run by `make test-model`, not by `pytest`."""
+"""The three adapters against a real model on llama.cpp. Run by `make test-model`, not by `pytest`."""
 
 import json
 import socket
 import subprocess
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
 
 import httpx2
 import pytest
 from real_model.prepare import LLAMA_SERVER, MODEL_FILE, prepare
 from trio_websocket import ConnectionClosed
 
+from agentsrt import App, Think, generate, open_runtime, tool
 from agentsrt.agents.models.interface import (
     File,
     Finish,
@@ -21,9 +24,15 @@ from agentsrt.agents.models.interface import (
     ToolResult,
 )
 from agentsrt.agents.models.providers import model
+from agentsrt.think import TurnConfig
 from support.process import Server, wait_until, write_files
 from support.provider import PNG, assistant, collect, text_of, user
 
+MODELS = {
+    "chat": ("llamacpp:smol", {}),
+    "messages": ("anthropic:smol", {}),
+    "responses": ("llamacpp:smol", {"api": "responses"}),
+}
 CONTEXT_TOKENS = 2048
 STORY = "Write a long story about a lighthouse keeper."
 DELTAS_BEFORE_KILL = 12
@@ -34,7 +43,7 @@ from agentsrt import AIChatAgent, App, model, rpc
 
 class Bot(AIChatAgent):
     async def on_chat_message(self, ctx):
-        llm = model(os.environ["MODEL"], base_url=os.environ["URL"], api_key="", prefill={prefill})
+        llm = model({name!r}, base_url=os.environ["URL"], api_key="", prefill={prefill}, **{options})
         async for chunk in ctx.generate(llm, system="Tell stories.", max_tokens=200, temperature=0):
             yield chunk
 
@@ -45,7 +54,7 @@ class Bot(AIChatAgent):
 app = App(Bot)
 """
 
-pytestmark = pytest.mark.parametrize("name", ["llamacpp:smol", "anthropic:smol"])
+pytestmark = pytest.mark.parametrize("name", MODELS)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +63,7 @@ def url(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     log = tmp_path_factory.mktemp("llama") / "log"
-    options = f"--host 127.0.0.1 --port {port} --ctx-size {CONTEXT_TOKENS} --threads 1 --parallel 1"
+    options = f"--host 127.0.0.1 --port {port} --ctx-size {CONTEXT_TOKENS} --threads 2 --parallel 1"
     with log.open("w") as output:
         process = subprocess.Popen(
             [LLAMA_SERVER, "--model", MODEL_FILE, *options.split()], stdout=output, stderr=output
@@ -73,9 +82,13 @@ def url(tmp_path_factory):
         process.wait()
 
 
+def served(name, url, **options):
+    return model(MODELS[name][0], base_url=url, api_key="", **MODELS[name][1], **options)
+
+
 async def ask(name, url, *messages, max_tokens=20, **options):
     request = ModelRequest(messages=list(messages), max_tokens=max_tokens, temperature=0)
-    return await collect(model(name, base_url=url, api_key="", **options), request)
+    return await collect(served(name, url, **options), request)
 
 
 async def test_an_answer_streams_with_its_usage(name, url):
@@ -85,6 +98,45 @@ async def test_an_answer_streams_with_its_usage(name, url):
     assert events[-1].reason == "stop"
     assert events[-1].usage.input_tokens > 0
     assert events[-1].usage.output_tokens > 0
+
+
+@dataclass
+class Capital:
+    city: str
+    continent: Literal["Europe", "Asia", "Africa"]
+
+
+async def test_a_typed_value_is_given(name, url):
+    question = "What is the capital of France, and on which continent is it?"
+    answer = await generate(
+        served(name, url), question, output=Capital, temperature=0, max_tokens=100
+    )
+    assert answer.output == Capital("Paris", "Europe")
+
+
+async def test_a_forced_call_runs_the_tool(name, url, tmp_path):
+    asked = []
+
+    class Forecaster(Think):
+        include_workspace_tools = False
+
+        def get_model(self):
+            return served(name, url)
+
+        async def before_turn(self, ctx):
+            return TurnConfig(
+                system="", tool_choice="required", temperature=0, max_tokens=100, max_steps=2
+            )
+
+        @tool
+        async def weather(self, city: str) -> str:
+            """Get the weather in a city."""
+            asked.append(city)
+            return "Sunny."
+
+    async with open_runtime(App(Forecaster), data=tmp_path) as runtime:
+        result = await runtime.get(Forecaster, "f").chat("What is the weather in Paris?")
+    assert (result.status, asked[:1]) == ("completed", ["Paris"]), result
 
 
 async def test_the_token_limit_is_reported(name, url):
@@ -121,8 +173,11 @@ async def test_too_long_a_prompt_is_a_context_overflow(name, url):
 
 @pytest.mark.parametrize("prefill", [True, False])
 async def test_a_turn_killed_mid_answer_keeps_what_was_seen(name, url, prefill, tmp_path):
-    write_files(tmp_path, {"app.py": APP.format(prefill=prefill)})
-    env = {"MODEL": name, "URL": url}
+    write_files(
+        tmp_path,
+        {"app.py": APP.format(name=MODELS[name][0], options=MODELS[name][1], prefill=prefill)},
+    )
+    env = {"URL": url}
     with Server(tmp_path, "app.py", env=env) as server:
         seen = await read_until_killed(server)
     with Server(tmp_path, "app.py", env=env) as server:

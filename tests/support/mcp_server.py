@@ -5,6 +5,7 @@ import secrets
 import socket
 import time
 from contextlib import asynccontextmanager
+from typing import Annotated
 
 import anyio
 from mcp.server.auth.provider import (
@@ -14,9 +15,14 @@ from mcp.server.auth.provider import (
     construct_redirect_uri,
 )
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
-from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver import Context, Elicit, ElicitationResult, MCPServer, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.shared.auth import OAuthToken
+from pydantic import BaseModel
+
+
+class Picked(BaseModel):
+    number: int
 
 
 def calculator(**options):
@@ -47,6 +53,13 @@ def calculator(**options):
     async def learn(ctx: Context) -> None:
         server.add_tool(add, name="sum.of two")
         await ctx.notify_tools_changed()
+
+    def ask_for_number() -> Elicit[Picked]:
+        return Elicit("Which?", Picked)
+
+    @server.tool()
+    async def pick(answer: Annotated[ElicitationResult[Picked], Resolve(ask_for_number)]) -> str:
+        return str(answer.data.number) if answer.action == "accept" else answer.action
 
     @server.prompt()
     async def greet() -> str:
@@ -107,7 +120,8 @@ class Issuer:
 class Served:
     """Can be stopped and started again on the same port."""
 
-    def __init__(self, nursery, sse, oauth, legacy):
+    def __init__(self, nursery, sse, oauth, legacy, registers):
+        self._registers = registers
         self._nursery, self._sse, self._legacy = nursery, sse, legacy
         self._socket = self._bound(0)
         self.port = self._socket.getsockname()[1]
@@ -140,10 +154,19 @@ class Served:
                 issuer_url=self.origin,
                 resource_server_url=self.url,
                 validate_token_resource=False,
-                client_registration_options=ClientRegistrationOptions(enabled=True),
+                client_registration_options=ClientRegistrationOptions(enabled=self._registers),
             )
         server = calculator(**options)
         return server.sse_app() if self._sse else server.streamable_http_app()
+
+    def _metadata(self):
+        """The SDK's server does not offer client metadata URLs by itself."""
+        return {
+            "issuer": self.origin,
+            "authorization_endpoint": f"{self.origin}/authorize",
+            "token_endpoint": f"{self.origin}/token",
+            "client_id_metadata_document_supported": True,
+        }
 
     async def _serve(self, task_status):
         import trio
@@ -151,7 +174,7 @@ class Served:
         from hypercorn.config import Config
         from hypercorn.trio.tcp_server import TCPServer
         from hypercorn.trio.worker_context import WorkerContext
-        from starlette.responses import Response
+        from starlette.responses import JSONResponse, Response
 
         app, config = self._app(), Config()
         config.errorlog = None
@@ -160,6 +183,8 @@ class Served:
             headers = {key.decode(): value.decode() for key, value in scope["headers"]}
             self.requests.append((scope["path"], headers))
             is_too_new = self._legacy and headers.get("mcp-method") == "server/discover"
+            if scope["path"].endswith("oauth-authorization-server") and not self._registers:
+                return await JSONResponse(self._metadata())(scope, receive, send)
             await (Response(status_code=400) if is_too_new else app)(scope, receive, send)
 
         async def answer(stream):
@@ -175,9 +200,9 @@ class Served:
 
 
 @asynccontextmanager
-async def mcp_server(sse=False, oauth=False, legacy=False):
+async def mcp_server(sse=False, oauth=False, legacy=False, registers=True):
     async with anyio.create_task_group() as nursery:
-        served = Served(nursery, sse, oauth, legacy)
+        served = Served(nursery, sse, oauth, legacy, registers)
         await served.start()
         yield served
         await served.stop()

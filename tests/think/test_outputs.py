@@ -17,6 +17,7 @@ from agentsrt import (
     ScriptedModel,
     Think,
     generate,
+    model,
     open_runtime,
     tool,
 )
@@ -63,7 +64,7 @@ VALUES = {
 
 class Typed(Think):
     def get_model(self):
-        return ScriptedModel()
+        return model("ollama:m")
 
     async def before_turn(self, ctx):
         return TurnConfig(output=VALUES[self.name][0]) if self.name in VALUES else None
@@ -83,7 +84,7 @@ async def test_an_answer_becomes_a_value_of_its_type_in_a_turn_and_outside(sim, 
     sim.model.reply(answer, Finish("stop", Usage(3, 2))).reply(ScriptedModel.call("mail", {}))
     sim.model.reply(answer)
     sim.start(App(Typed))
-    generated = await generate(ScriptedModel(), "Go", output=kind)
+    generated = await generate(model("ollama:m"), "Go", output=kind)
     assert (generated.output, generated.text, generated.usage) == (value, answer, Usage(3, 2))
     assert (await sim.get(Typed, name).chat("Go")).output == value
     assert all(each.output_schema["type"] == "object" for each in sim.model.requests)
@@ -101,7 +102,7 @@ async def test_an_answer_of_another_type_is_an_error_that_names_the_cause(sim, s
     sim.model.reply(*steps).reply(*steps)
     sim.start(App(Typed))
     with pytest.raises(OutputError, match=f"not a valid Triage.*{cause}") as raised:
-        await generate(ScriptedModel(), "Go", output=Triage)
+        await generate(model("ollama:m"), "Go", output=Triage)
     assert raised.value.text == steps[0]
     result = await sim.get(Typed, "dataclass").chat("Go")
     assert (result.status, result.error, result.output) == ("error", str(raised.value), None)
@@ -109,7 +110,7 @@ async def test_an_answer_of_another_type_is_an_error_that_names_the_cause(sim, s
 
 async def test_a_type_that_json_cannot_hold_is_refused_before_the_model_is_asked():
     with pytest.raises(TypeError, match="Use a dataclass"):
-        await generate(ScriptedModel(), "Go", output=Typed)
+        await generate(model("ollama:m"), "Go", output=Typed)
 
 
 async def test_an_answer_that_a_crash_cut_in_two_is_still_a_value(sim):
@@ -123,7 +124,7 @@ async def test_an_answer_that_a_crash_cut_in_two_is_still_a_value(sim):
     sim.start(App(Heard))
     await sim.get(Heard, "dataclass").submit_messages([Message.user("Go")])
     await trio.sleep(1)
-    await sim.kill()
+    sim.inject("kill")
     await sim.settle()
     assert outputs == [Triage(Level.HIGH, 3)]
 

@@ -2,6 +2,7 @@ import logging
 
 import httpx2
 import pytest
+from mcp.shared.auth import OAuthClientInformationFull
 
 from agentsrt import AgentRoute, App
 from agentsrt.agents.mcp.records import SIGN_IN_SECONDS
@@ -138,3 +139,42 @@ async def test_a_servers_headers_do_not_go_to_the_sign_in_service():
     async with mcp_server(oauth=True) as server, running() as host:
         await come_back(host, await begin(host, server, headers={"x-key": "k"}))
         assert {path for path, headers in server.requests if "x-key" in headers} == {"/mcp"}
+
+
+def known_client(server, client_id, secret=None):
+    server.issuer.clients[client_id] = OAuthClientInformationFull(
+        client_id=client_id,
+        client_secret=secret,
+        redirect_uris=[f"http://127.0.0.1:8787{URL}/callback"],
+        token_endpoint_auth_method="client_secret_post" if secret else "none",
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"client_id": "app", "client_secret": "the-client-secret"},
+        {"client_id": "app"},
+        {"client_metadata_url": "https://app.test/client.json"},
+    ],
+)
+async def test_a_client_that_the_server_knows_signs_in_and_refreshes(options, caplog):
+    caplog.set_level(logging.DEBUG)
+    machine = networked_machine()
+    async with mcp_server(oauth=True, registers=False) as server:
+        known_client(server, *options.values())
+        async with running(machine=machine) as host:
+            back = await begin(host, server, **options)
+        async with running(machine=machine) as host:
+            assert (await come_back(host, back)).status_code == 200
+            assert await host.get(User, "a").use("add", SUM) == 3
+            server.issuer.access.clear()
+            assert await host.get(User, "a").use("add", SUM) == 3
+    assert len(server.issuer.issued) == 4
+    assert "the-client-secret" not in caplog.text + str(back)
+
+
+async def test_a_server_that_takes_only_known_clients_says_what_to_register():
+    async with mcp_server(oauth=True, registers=False) as server, running() as host:
+        with pytest.raises(McpError, match=r"https://app\.test/agents/user/a/callback.*client_id"):
+            await host.get(User, "a").add(server.url, {"callback_host": "app.test"})

@@ -188,7 +188,11 @@ async def test_openais_search_is_shown_and_sent_back_whole(tmp_path):
     "change",
     [
         {"seed": 1},
-        {"input": [{"role": "user", "content": [{"type": "input_image", "image_url": PNG}]}]},
+        {
+            "input": [
+                {"role": "user", "content": [{"type": "input_image", "image_url": {"url": PNG}}]}
+            ]
+        },
         {"tools": [{"type": "function", "function": {"name": "f"}}]},
         {"model": "gpt-4o"},
     ],
