@@ -33,7 +33,9 @@ Ask = Callable[[McpElicitation], Awaitable[dict[str, Any]]]
 
 MAX_PAGES = 100
 MAX_CATALOGUE_BYTES = 2**20
-MAX_RESULT_BYTES = 2 * 2**20
+MAX_RESULT_BYTES = 2**20
+MAX_RESULT_BYTES_WITH_IMAGE = 2 * 2**20
+"""An image costs a model far less than text of its size."""
 MAX_ERROR_LENGTH = 2000
 
 _WANTS_SSE = (400, 404, 405)
@@ -183,7 +185,10 @@ class Session:
     async def _result(self, request: Callable[..., Awaitable[Any]], *args: Any) -> dict[str, Any]:
         with _unlogged():
             result = _plain(await request(*args))
-        _check_size(result, MAX_RESULT_BYTES, "The result")
+        has_image = any(block["type"] == "image" for block in result.get("content", ()))
+        _check_size(
+            result, MAX_RESULT_BYTES_WITH_IMAGE if has_image else MAX_RESULT_BYTES, "The result"
+        )
         return result
 
     async def _elicit(self, context: object, params: Any) -> mcp_types.ElicitResult:

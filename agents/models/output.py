@@ -73,8 +73,11 @@ class Output:
 
     def asked_for(self, request: ModelRequest) -> ModelRequest:
         """The prompt has the schema too, since a server may enforce it without showing it."""
+        # Shown only a schema, a small model answers with that schema.
+        form = ", ".join(f"{wire.to_json(name)}: ..." for name in self._schema["properties"])
         rule = (
-            f"Your final answer is only JSON that matches this schema: {wire.to_json(self._schema)}"
+            f"This schema describes your final answer: {wire.to_json(self._schema)}\n"
+            f"Give that answer as JSON and nothing else, in the form {{{form}}}"
         )
         system = "\n\n".join(filter(None, (request.system, rule)))
         return replace(request, system=system, output_schema=self._schema)

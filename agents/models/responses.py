@@ -122,7 +122,7 @@ def _tool(tool: ToolSpec) -> Json:
 def _items(message: ModelMessage) -> list[Json]:
     if message.role == "user":
         content = [_user_part(part) for part in message.content if isinstance(part, Text | File)]
-        return [{"role": "user", "content": content}]
+        return [{"type": "message", "role": "user", "content": content}]
     items = list(filter(None, map(_item, message.content)))
     while items and items[-1].get("type") == "reasoning":  # It needs an item that it led to.
         items.pop()
@@ -146,7 +146,8 @@ def _user_part(part: Text | File) -> Json:
 def _item(part: Part) -> Json | None:
     match part:
         case Text():
-            return {"role": "assistant", "content": part.text, **_kept(part, "phase")}
+            said = {"role": "assistant", "content": part.text, **_kept(part, "phase")}
+            return {"type": "message", **said}
         case Reasoning():
             item = _DIALECT.data_of(part).get("item")
             return item if isinstance(item, dict) else None

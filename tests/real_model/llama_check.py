@@ -1,10 +1,11 @@
-"""The three adapters against a real model on llama.cpp. Run by `make test-model`, not by `pytest`."""
+"""Each protocol against a real model on llama.cpp. Run by `make test-model`."""
 
 import json
 import socket
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import httpx2
@@ -33,6 +34,7 @@ MODELS = {
     "messages": ("anthropic:smol", {}),
     "responses": ("llamacpp:smol", {"api": "responses"}),
 }
+TEMPLATE = Path(__file__).with_name("chat_template.jinja")
 CONTEXT_TOKENS = 2048
 STORY = "Write a long story about a lighthouse keeper."
 DELTAS_BEFORE_KILL = 12
@@ -43,8 +45,8 @@ from agentsrt import AIChatAgent, App, model, rpc
 
 class Bot(AIChatAgent):
     async def on_chat_message(self, ctx):
-        llm = model({name!r}, base_url=os.environ["URL"], api_key="", prefill={prefill}, **{options})
-        async for chunk in ctx.generate(llm, system="Tell stories.", max_tokens=200, temperature=0):
+        llm = model({name!r}, base_url=os.environ["URL"], api_key="", **{options})
+        async for chunk in ctx.generate(llm, system="Tell stories.", max_tokens=30, temperature=0):
             yield chunk
 
     @rpc
@@ -66,7 +68,16 @@ def url(tmp_path_factory):
     options = f"--host 127.0.0.1 --port {port} --ctx-size {CONTEXT_TOKENS} --threads 2 --parallel 1"
     with log.open("w") as output:
         process = subprocess.Popen(
-            [LLAMA_SERVER, "--model", MODEL_FILE, *options.split()], stdout=output, stderr=output
+            [
+                LLAMA_SERVER,
+                "--model",
+                MODEL_FILE,
+                "--chat-template-file",
+                TEMPLATE,
+                *options.split(),
+            ],
+            stdout=output,
+            stderr=output,
         )
 
     def is_ready():
@@ -140,10 +151,14 @@ async def test_a_forced_call_runs_the_tool(name, url, tmp_path):
 
 
 async def test_the_token_limit_is_reported(name, url):
+    if name == "responses":
+        pytest.xfail("llama.cpp calls a response completed even if the limit cut it off.")
     assert (await ask(name, url, user(STORY), max_tokens=5))[-1].reason == "length"
 
 
 async def test_a_prefill_is_continued_and_not_repeated(name, url):
+    if name == "responses":
+        pytest.skip("This API has no prefill.")
     question, start = user("What is the capital of France?"), "The capital of France is "
     events = await ask(name, url, question, assistant(start), prefill=True)
     assert text_of(events).startswith("Paris")
@@ -175,7 +190,11 @@ async def test_too_long_a_prompt_is_a_context_overflow(name, url):
 async def test_a_turn_killed_mid_answer_keeps_what_was_seen(name, url, prefill, tmp_path):
     write_files(
         tmp_path,
-        {"app.py": APP.format(name=MODELS[name][0], options=MODELS[name][1], prefill=prefill)},
+        {
+            "app.py": APP.format(
+                name=MODELS[name][0], options=MODELS[name][1] | {"prefill": prefill}
+            )
+        },
     )
     env = {"URL": url}
     with Server(tmp_path, "app.py", env=env) as server:

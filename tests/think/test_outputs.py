@@ -120,7 +120,7 @@ async def test_an_answer_that_a_crash_cut_in_two_is_still_a_value(sim):
         async def on_chat_response(self, result):
             outputs.append(result.output)
 
-    sim.model.reply(ANSWER[:9], 100).reply(ANSWER[9:])
+    sim.model.reply(ANSWER[:9], 100, ANSWER[9:])
     sim.start(App(Heard))
     await sim.get(Heard, "dataclass").submit_messages([Message.user("Go")])
     await trio.sleep(1)

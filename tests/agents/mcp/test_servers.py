@@ -72,7 +72,7 @@ async def test_a_tool_that_the_server_gains_is_discovered(monkeypatch):
         user, watcher = host.get(User, "a"), await host.client(URL)
         added = await user.add(server.url)
         await user.call(added.id, "learn", {})
-        mcp = await next_listing(watcher, lambda mcp: len(mcp["tools"]) == 7)
+        mcp = await next_listing(watcher, lambda mcp: len(mcp["tools"]) == 8)
         assert mcp["tools"][-1]["name"] == "sum.of two"
 
 

@@ -57,7 +57,7 @@ async def test_thoughts_commentary_and_parallel_calls_go_back_as_they_came():
     assert body["store"] is False
     assert body["input"][1:] == [
         THOUGHT,
-        {"role": "assistant", "content": "Looking.", "phase": "commentary"},
+        {"type": "message", "role": "assistant", "content": "Looking.", "phase": "commentary"},
         function_call("a", "f", '{"n":1}'),
         function_call("b", "f", "{}"),
         {"type": "function_call_output", "call_id": "a", "output": "A"},
