@@ -73,11 +73,17 @@ class Output:
 
     def asked_for(self, request: ModelRequest) -> ModelRequest:
         """The prompt has the schema too, since a server may enforce it without showing it."""
-        # Shown only a schema, a small model answers with that schema.
-        form = ", ".join(f"{wire.to_json(name)}: ..." for name in self._schema["properties"])
-        rule = (
-            f"This schema describes your final answer: {wire.to_json(self._schema)}\n"
-            f"Give that answer as JSON and nothing else, in the form {{{form}}}"
+        # Shown the schema in one piece, a small model answers with that schema.
+        fields = self._schema["properties"]
+        notes = {key: self._schema[key] for key in ("description", "$defs") if key in self._schema}
+        form = ", ".join(f"{wire.to_json(name)}: ..." for name in fields)
+        rule = "\n".join(
+            [
+                "The fields of your final answer have these schemas:",
+                *(f"- {name}: {wire.to_json(schema)}" for name, schema in fields.items()),
+                *(f"{key}: {wire.to_json(note)}" for key, note in notes.items()),
+                f"Give that answer as JSON and nothing else, in the form {{{form}}}",
+            ]
         )
         system = "\n\n".join(filter(None, (request.system, rule)))
         return replace(request, system=system, output_schema=self._schema)
