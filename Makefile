@@ -21,7 +21,7 @@ SERVER := agentsrt serve tests/interop/conformance_app.py --port {port} --data {
 ACP_SERVER := agentsrt serve tests/interop/acp_app.py --port {port} --data {data}
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/node/bin:$$PATH"
 
-.PHONY: run test test-browser test-cluster test-model soak fuzz bench bench-scale bench-chaos bench-cluster check interop interop-suite interop-own interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
+.PHONY: run test test-browser test-cluster test-model soak fuzz bench bench-scale bench-models bench-chaos bench-cluster check interop interop-suite interop-own interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
 
 run: $(INSTALLED)
 	@echo "Starting the assistant at http://127.0.0.1:$(PORT)/, with the console at /_agentsrt/"
@@ -56,6 +56,9 @@ bench: $(INSTALLED) $(BENCH_INSTALLED)
 bench-scale: $(INSTALLED)
 	$(BIN)/python -m compileall -q runtime scheduler agents think channels src/agentsrt
 	PYTHONPATH=tests $(BIN)/python tests/bench/scale/run.py $(ARGS)
+
+bench-models: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python tests/bench/open_streams.py
 
 bench-chaos: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python tests/bench/chaos_speed.py

@@ -235,7 +235,8 @@ async def open_node(
     node = Node(classes, backend, world, settings)
     failure: BaseException | None = None
     async with backend.open(), trio.open_nursery() as nursery:
-        await nursery.start(node.run)
+        with trio.CancelScope(shield=True):  # A cancelled start would wait for the node to end.
+            await nursery.start(node.run)
         try:
             yield node
         except (Exception, KeyboardInterrupt, SystemExit) as error:

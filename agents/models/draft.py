@@ -47,6 +47,8 @@ class Draft:
 def with_options(body: Json, options: Mapping[str, Any]) -> Json:
     """An option replaces a field, except that groups of settings are merged and tools are added."""
     merged = body | dict(options)
+    if merged.get("cache_control", True) is None:  # The way to turn caching off.
+        del merged["cache_control"]
     for key in _GROUPS:
         if isinstance(given := options.get(key), dict) and key in body:
             merged[key] = body[key] | given

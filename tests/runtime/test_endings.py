@@ -238,3 +238,11 @@ async def test_stopping_finishes_short_calls_fails_long_ones_and_keeps_every_wri
     machine.drive.lose_power()
     async with machine.run(Probe) as node:
         assert await node.get(Probe, "b").read("k") == "late"
+
+
+async def test_a_node_that_is_cancelled_as_it_opens_stops(autojump_clock):
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        async with Machine().run():
+            await trio.sleep_forever()
+    assert scope.cancelled_caught
