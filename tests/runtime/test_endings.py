@@ -4,7 +4,7 @@ import trio
 from agentsrt.runtime import errors
 from agentsrt.runtime.foreign import run_blocking
 from agentsrt.runtime.instance.endings import Ending
-from support.machine import Peer, settle
+from support.machine import Machine, Peer, settle
 from support.probe import Probe, id_of, inside, is_awake, start
 
 UPDATED = "Durable Object reset because its code was updated."
