@@ -1,4 +1,4 @@
-"""`Agent`: the class that users subclass. It is a thin front; the work is in its collaborators."""
+"""`Agent`: the class that users subclass. It is thin; the work is in its collaborators."""
 
 import copy
 from collections.abc import Collection, Sequence
@@ -8,18 +8,19 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from agentsrt.agents.connections import Connection, Connections
-from agentsrt.agents.dispatch import Door
+from agentsrt.agents.dispatch import Dispatcher
 from agentsrt.agents.mcp import callback
 from agentsrt.agents.mcp.client import McpClient
 from agentsrt.agents.mcp.records import OAuthClient, Transport
 from agentsrt.agents.mcp.status import AddedMcpServer, Item, McpServers
-from agentsrt.agents.overrides import check_overrides
+from agentsrt.agents.overrides import check_overrides, default_hook, is_overridden
 from agentsrt.agents.state import StateSource, SyncedState, state_type
 from agentsrt.agents.sub_agents import AgentRef, SubAgentInfo, SubAgents
 from agentsrt.runtime.actor import Actor, stored_name
-from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.context import ActorContext, attach
 from agentsrt.runtime.errors import AbortedError
 from agentsrt.runtime.sockets import GOING_AWAY
+from agentsrt.runtime.storage.migrations import Schema, stores
 from agentsrt.runtime.storage.sql import SqlValue
 from agentsrt.runtime.web_socket import WebSocket
 from agentsrt.scheduler.actor import SchedulingActor
@@ -37,6 +38,7 @@ else:
 A = TypeVar("A", bound=Actor)
 
 
+@stores(Schema("agents"))
 class Agent(SchedulingActor, Generic[State]):
     """A durable object with synced state, methods that clients call, schedules and children."""
 
@@ -44,23 +46,27 @@ class Agent(SchedulingActor, Generic[State]):
     """Stored on first use. With `None`, the agent has no state until `set_state`."""
     send_identity_on_connect: ClassVar[bool] = True
     """Turn this off to keep the instance's name from clients. Logs still show it."""
-    _state_type: ClassVar[Any] = Any
-    _is_guarded: ClassVar[bool] = False
+    _agentsrt_state_type: ClassVar[Any] = Any
+    _agentsrt_is_guarded: ClassVar[bool] = False
     """Something in front of it checks who is calling, which a sub-agent's URL would get round."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         check_overrides(cls)
-        cls._state_type = state_type(cls, Agent)
+        cls._agentsrt_state_type = state_type(cls, Agent)
 
     def __init__(self, ctx: ActorContext) -> None:
         super().__init__(ctx)
-        # Mangled names, which a subclass cannot overwrite by accident.
+        # Every private name here is mangled or begins with `_agentsrt_`. The rest are the app's.
         self.__connections = Connections(ctx)
-        self.__state = SyncedState(self, self.__connections, self._state_type)
+        self.__state = SyncedState(
+            self, self.__connections, self._agentsrt_state_type, self.__after_state_change
+        )
         self.__children = SubAgents(ctx)
         self.__mcp = McpClient(ctx, self.__connections)
-        self._agent_door = Door(self, self.__connections, self.__state, self.__mcp)
+        self.__dispatcher = attach(
+            ctx, Dispatcher(self, self.__connections, self.__state, self.__mcp)
+        )
 
     @property
     def name(self) -> str:
@@ -103,12 +109,13 @@ class Agent(SchedulingActor, Generic[State]):
     def validate_state_change(self, state: State, source: StateSource) -> None:
         """Raise to refuse a change. `source` is a connection, or "server"."""
 
+    @default_hook
     async def on_state_changed(self, state: State, source: StateSource) -> None:
         """Runs in the background after each change."""
 
-    def _after_state_change(self, state: State, source: StateSource) -> None:
-        if getattr(self.on_state_changed, "__func__", None) is not Agent.on_state_changed:
-            self._agent_door.notify(lambda: self.on_state_changed(state, source))
+    def __after_state_change(self, state: State, source: StateSource) -> None:
+        if is_overridden(self.on_state_changed):
+            self.__dispatcher.notify(lambda: self.on_state_changed(state, source))
 
     # Connections.
 
@@ -170,7 +177,7 @@ class Agent(SchedulingActor, Generic[State]):
         channels is refused.
         """
         cls = next((e for e in self.ctx.classes if stored_name(e) == child.class_name), None)
-        is_guarded = cls is not None and issubclass(cls, Agent) and cls._is_guarded
+        is_guarded = cls is not None and issubclass(cls, Agent) and cls._agentsrt_is_guarded
         return PlainTextResponse("Not Found", 404) if is_guarded else None
 
     def parent_agent(self, cls: type[A]) -> A:
@@ -262,15 +269,15 @@ class Agent(SchedulingActor, Generic[State]):
         await self.on_start()
 
     async def fetch(self, request: Request) -> Response:
-        return await self._agent_door.request(request)
+        return await self.__dispatcher.request(request)
 
     async def web_socket_message(self, socket: WebSocket, message: str | bytes) -> None:
-        await self._agent_door.message(socket, message)
+        await self.__dispatcher.message(socket, message)
 
     async def web_socket_close(
         self, socket: WebSocket, code: int, reason: str, was_clean: bool
     ) -> None:
-        await self._agent_door.closed(socket, code, reason, was_clean)
+        await self.__dispatcher.closed(socket, code, reason, was_clean)
 
     async def web_socket_error(self, socket: WebSocket, error: Exception) -> None:
         await self.on_error(error)

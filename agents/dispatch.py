@@ -42,7 +42,7 @@ class Extension(Protocol):
     def part(self, connection: Connection) -> None: ...
 
 
-class SideDoor(Protocol):
+class SocketHandler(Protocol):
     """Sockets that are no `Connection`: they get no greeting, broadcast or RPC."""
 
     async def take_request(self, request: Request) -> Response | None: ...
@@ -58,7 +58,7 @@ class _Hook(NamedTuple):
     request: Request | None
 
 
-class Door:
+class Dispatcher:
     def __init__(
         self, agent: Agent[Any], connections: Connections, state: SyncedState[Any], mcp: McpClient
     ) -> None:
@@ -67,12 +67,15 @@ class Door:
         self._state = state
         self._mcp = mcp
         self._hooks: deque[_Hook] = deque()
-        self.side_door: SideDoor | None = None
+        self.socket_handler: SocketHandler | None = None
         self.extensions: list[Extension] = []
 
     async def request(self, request: Request) -> Response:
         current_request.set(request)
-        if self.side_door and (taken := await self.side_door.take_request(request)) is not None:
+        if (
+            self.socket_handler
+            and (taken := await self.socket_handler.take_request(request)) is not None
+        ):
             return taken
         try:
             if (forwarded := await self._forward_to_child(request)) is not None:
@@ -85,8 +88,8 @@ class Door:
 
     async def message(self, socket: WebSocket, message: str | bytes) -> None:
         if (connection := self._connections.of(socket)) is None:
-            if self.side_door is not None:
-                await self.side_door.message(socket, message)
+            if self.socket_handler is not None:
+                await self.socket_handler.message(socket, message)
             return
         current_connection.set(connection)
         if (frame := wire.parse_frame(message)) is not None:
@@ -103,8 +106,8 @@ class Door:
 
     async def closed(self, socket: WebSocket, code: int, reason: str, was_clean: bool) -> None:
         if (connection := self._connections.of(socket)) is None:
-            if self.side_door is not None:
-                self.side_door.closed(socket)
+            if self.socket_handler is not None:
+                self.socket_handler.closed(socket)
             return
         current_connection.set(connection)
         self._connections.forget(socket)

@@ -1,8 +1,7 @@
 """Routes the server's requests for a running `App`."""
 
 import copy
-import inspect
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from typing import TypeVar
 
 import msgspec
@@ -23,6 +22,7 @@ from agentsrt.runtime.errors import InvalidNameError, PlatformError
 from agentsrt.runtime.node import Node
 from agentsrt.runtime.requests import socket_of
 from agentsrt.runtime.settings import Settings
+from agentsrt.runtime.waiting import resolved
 
 T = TypeVar("T")
 
@@ -146,7 +146,7 @@ class AppSite:
             raise InvalidNameError(f'"{name}" is reserved and cannot name an agent in a URL.')
         self._node.id_of(cls, name)
         if (hook := self._app._on_before_agent) is not None:
-            verdict = await _settled(hook(request, AgentRef(stored_name(cls), name)))
+            verdict = await resolved(hook(request, AgentRef(stored_name(cls), name)))
             if isinstance(verdict, Response):
                 return verdict
             if verdict is not None:
@@ -161,17 +161,13 @@ class AppSite:
 
 
 async def _choose_name(route: AgentRoute, request: Request) -> str | Response:
-    chosen = route.name if isinstance(route.name, str) else await _settled(route.name(request))
+    chosen = route.name if isinstance(route.name, str) else await resolved(route.name(request))
     if not isinstance(chosen, str | Response):
         raise TypeError(
             f"The name function of {route.path} returned {chosen!r}. "
             "Return the instance's name, or a Response to refuse the request."
         )
     return chosen
-
-
-async def _settled(result: T | Awaitable[T]) -> T:
-    return await result if inspect.isawaitable(result) else result
 
 
 def response_to_failure(request: Request, error: Exception) -> Response:

@@ -14,6 +14,7 @@ from agentsrt.agents import wire
 from agentsrt.agents.connections import Connection
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.diagnostics.logs import log
+from agentsrt.runtime.waiting import resolved
 
 if TYPE_CHECKING:
     from agentsrt.agents.agent import Agent
@@ -112,8 +113,7 @@ async def answer_call(agent: Agent[Any], connection: Connection, frame: wire.Fra
         args, _ = signature.bind(frame["args"], {}, _load)
         agent.emit("rpc", {"method": name, "streaming": options.streaming})
         method_ran = True
-        result = method(*leading, *args)
-        stream.end(await result if inspect.isawaitable(result) else result)
+        stream.end(await resolved(method(*leading, *args)))
     except MemoryError:
         raise
     except Exception as error:

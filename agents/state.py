@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args, get_origin
 
 import msgspec
@@ -11,6 +11,7 @@ import msgspec
 from agentsrt.agents import wire
 from agentsrt.agents.connections import Connection, Connections
 from agentsrt.agents.current import current_connection
+from agentsrt.runtime.context import note
 from agentsrt.runtime.errors import AgentsrtError, CopyError
 from agentsrt.runtime.storage.sql import Table
 
@@ -36,8 +37,15 @@ class _Loaded(msgspec.Struct, Generic[S]):
 
 
 class SyncedState(Generic[S]):
-    def __init__(self, agent: Agent[S], connections: Connections, shape: Any) -> None:
+    def __init__(
+        self,
+        agent: Agent[S],
+        connections: Connections,
+        shape: Any,
+        on_change: Callable[[S, StateSource], None],
+    ) -> None:
         self._agent = agent
+        self._on_change = on_change
         self._connections = connections
         self._shape = shape
         self._storage = agent.ctx.storage
@@ -82,7 +90,7 @@ class SyncedState(Generic[S]):
         return value
 
     def _announce_when_kept(self, value: S, json: str, source: StateSource) -> None:
-        self._agent.ctx._note("state", json)
+        note(self._agent.ctx, "state", json)
         self._storage.when_kept(lambda: self._announce(value, json, source))
 
     def _store(self, value: S) -> str:
@@ -95,7 +103,7 @@ class SyncedState(Generic[S]):
         sender = source if isinstance(source, Connection) else None
         self._connections.broadcast_protocol(_frame(json), without=sender)
         self._agent.emit("state:update", {})
-        self._agent._after_state_change(value, source)
+        self._on_change(value, source)
 
     def _load(self) -> _Loaded[S]:
         undo_count = self._storage.undo_count
@@ -115,7 +123,7 @@ class SyncedState(Generic[S]):
             # A copy, or every instance would share the class's own object.
             value = self._fit(wire.from_json(wire.to_json(initial)), "initial_state")
             self._loaded = _Loaded(value, self._store(value), undo_count)
-            self._agent.ctx._note("initial state", self._loaded.json)
+            note(self._agent.ctx, "initial state", self._loaded.json)
         return self._loaded
 
     def _fit(self, plain: Any, subject: str, cure: str = "") -> S:

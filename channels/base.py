@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Concatenate, ParamSpec
 
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
@@ -13,10 +14,14 @@ from agentsrt.agents.chat.messages.message import Message
 from agentsrt.channels.identity import Identity, Participant
 from agentsrt.channels.sockets import ChannelSocket
 from agentsrt.channels.turns import ChannelTurn
+from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.diagnostics.logs import log_error
 
 if TYPE_CHECKING:
     from agentsrt.channels.hub import Hub
     from agentsrt.channels.responses import ResponseStream
+
+P = ParamSpec("P")
 
 
 class Endpoint:
@@ -53,6 +58,32 @@ class Endpoint:
     def conversation_reset(self, conversation_id: str) -> None: ...
 
     def conversations_changed(self) -> None: ...
+
+
+class Endpoints:
+    """One instance's endpoints, by their channels' keys."""
+
+    def __init__(self, ctx: ActorContext, by_key: Mapping[str, Endpoint]) -> None:
+        self._ctx = ctx
+        self._by_key = by_key
+
+    def get(self, key: str) -> Endpoint | None:
+        return self._by_key.get(key)
+
+    def tell(
+        self, hook: Callable[Concatenate[Endpoint, P], None], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        """One channel's fault must not reach the turn, or the other channels."""
+        for endpoint in self._by_key.values():
+            try:
+                getattr(endpoint, hook.__name__)(*args, **kwargs)
+            except Exception as error:
+                self.report(error)
+
+    def report(self, error: Exception) -> None:
+        if self._ctx.has_ended:
+            raise error
+        log_error("channel:error", error, actor=str(self._ctx.id))
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,11 @@ from typing import Any
 from agentsrt.agents.chat.agent import AIChatAgent
 from agentsrt.channels.base import Channel
 from agentsrt.channels.hub import Hub
+from agentsrt.channels.schema import SCHEMA
+from agentsrt.runtime.storage.migrations import stores
 
 ATTRIBUTE = "channels"
-_HUB = "_channels_hub"
+_HUB = "_agentsrt_hub"
 
 
 class Channels:
@@ -27,8 +29,9 @@ class Channels:
     def __set_name__(self, owner: type, name: str) -> None:
         if name != ATTRIBUTE or not issubclass(owner, AIChatAgent):
             raise TypeError(f"Assign Channels to `{ATTRIBUTE}` in a Think or AIChatAgent class.")
-        owner._attachments = (*owner._attachments, name)
-        owner._is_guarded = True
+        owner._agentsrt_attachments = (*owner._agentsrt_attachments, name)
+        owner._agentsrt_is_guarded = True
+        stores(SCHEMA)(owner)
 
     def __get__(self, agent: AIChatAgent[Any] | None, _: type | None = None) -> Channels:
         if agent is not None and _HUB not in vars(agent):

@@ -1,6 +1,5 @@
 """`Gateway`: finds out who is calling, and sends them to the instance that is theirs."""
 
-import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -14,6 +13,7 @@ from agentsrt.agents.app import AgentRoute
 from agentsrt.agents.chat.agent import AIChatAgent
 from agentsrt.channels.declaration import ATTRIBUTE, Channels
 from agentsrt.channels.identity import IDENTITY_KEY, Identity, Participant
+from agentsrt.runtime.waiting import resolved
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ class Gateway:
             return sender
         if sender.name is not None:
             sender = Participant(sender.id, sender.name[:MAX_NAME_LENGTH])
-        name = await _settled(self._route(request, sender))
+        name = await resolved(self._route(request, sender))
         if name is None:
             return PlainTextResponse("Forbidden", 403)
         if not isinstance(name, str):
@@ -85,7 +85,7 @@ class Gateway:
         return name
 
     async def _ask_who(self, request: Request) -> Participant | Response:
-        found = await _settled(self._identify(request))
+        found = await resolved(self._identify(request))
         if isinstance(found, str):
             found = Participant(found)
         if found is not None and not isinstance(found, Participant):
@@ -99,7 +99,3 @@ class Gateway:
 
 def _own_instance(request: Request, participant: Participant) -> str:
     return f"participant:{participant.id}"
-
-
-async def _settled(result: T | Awaitable[T]) -> T:
-    return await result if inspect.isawaitable(result) else result

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.errors import OverloadedError
 from agentsrt.runtime.instance.endings import Ending, fate_of
 
@@ -97,7 +98,7 @@ class Capacity:
             if not admitted.is_set():
                 self._stop_waiting(instance, depth)
         if not admitted.is_set():
-            instance.node.counters.count("overloads", "awake")
+            instance.node.instruments.tell(Instrument.overloaded, "awake")
             raise OverloadedError(
                 f"Durable Object is overloaded. All {self.slots} instances that fit in memory are "
                 "busy; raise Settings.max_awake or the open-file limit."

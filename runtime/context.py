@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import httpx2
 
     from agentsrt.runtime.instance.instance import Instance
+    from agentsrt.runtime.instance.tasks import BackgroundTask
 
 A = TypeVar("A", bound=Actor)
 T = TypeVar("T")
@@ -36,6 +37,7 @@ class ActorContext:
         self.settings = instance.settings
         self.storage = Storage(instance, instance.committer.database)
         self.facets = Facets(instance)
+        self._parts: list[object] = []
 
     # Time and chance come from here so that a simulation can replay them.
 
@@ -50,9 +52,6 @@ class ActorContext:
     def new_id(self) -> str:
         """A random id that is safe in a URL."""
         return f"{self.random.getrandbits(ID_BITS):0{ID_BITS // 4}x}"
-
-    def _note(self, kind: str, detail: object) -> None:
-        self._instance.note(kind, detail)
 
     # Reaching out.
 
@@ -95,12 +94,12 @@ class ActorContext:
     ) -> None:
         """Run `function` in the background, logging any error.
 
-        It holds off hibernation, unless `keep_awake` is false, but not eviction.
+        It holds off hibernation, unless `keep_awake` is false, but not eviction. Inside a
+        `storage.transaction()` that is undone, it never starts.
         """
-        instance = self._instance
-        instance.check_outward()
         label = name or getattr(function, "__name__", None) or "background task"
-        instance.tasks.spawn(lambda: function(*args), label, keep_awake)
+        task = start_task(self, lambda: function(*args), label, keep_awake=keep_awake)
+        self.storage.when_undone(task.withdraw)
 
     async def block_concurrency_while(self, function: Callable[[], Awaitable[T]]) -> T:
         """Run `function` with every other event held back. If it raises, the instance resets."""
@@ -146,3 +145,41 @@ class ActorContext:
         instance = self._instance
         instance.records.auto_response.set(pair)
         self.storage.when_kept(lambda: setattr(instance.cell, "auto_response", pair))
+
+
+# For the layers above. These are functions, so that they are no part of the public class.
+
+
+def instance_of(ctx: ActorContext) -> Instance:
+    return ctx._instance
+
+
+def start_task(
+    ctx: ActorContext, work: Callable[[], Awaitable[object]], name: str, *, keep_awake: bool = True
+) -> BackgroundTask:
+    """Unlike `ctx.spawn`, it starts even if the transaction around it is undone."""
+    instance = instance_of(ctx)
+    instance.check_outward()
+    return instance.tasks.spawn(work, name, keep_awake)
+
+
+def note(ctx: ActorContext, kind: str, detail: object) -> None:
+    """Tells a simulation of a step, at which it may check an invariant or strike with a fault."""
+    instance_of(ctx).note(kind, detail)
+
+
+def attach(ctx: ActorContext, part: T) -> T:
+    """Keeps a layer's machinery with the context, since the actor's attributes are the app's."""
+    ctx._parts.append(part)
+    return part
+
+
+def find_part(ctx: ActorContext, kind: type[T]) -> T | None:
+    """None if the actor's class does not have that layer."""
+    return next((each for each in ctx._parts if isinstance(each, kind)), None)
+
+
+def part_of(ctx: ActorContext, kind: type[T]) -> T:
+    part = find_part(ctx, kind)
+    assert part is not None, f"{ctx.id} has no {kind.__name__}."
+    return part

@@ -16,6 +16,8 @@ from agentsrt.runtime.calls.stubs import Route, Router, Stub
 from agentsrt.runtime.capacity import Capacity
 from agentsrt.runtime.cell import Cell
 from agentsrt.runtime.diagnostics.counters import Counters
+from agentsrt.runtime.diagnostics.instrument import Instruments
+from agentsrt.runtime.diagnostics.logs import EndingLog
 from agentsrt.runtime.errors import ConnectionLostError, InvalidNameError, UnknownClassError
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.endings import Ending, Fate, fate_of
@@ -55,6 +57,7 @@ class Node:
         self.settings = settings
         self.capacity = Capacity(settings.max_awake or backend.capacity)
         self.counters = Counters()
+        self.instruments = Instruments(self.counters, EndingLog())
         self.waker = Waker(self)
         self.router: Router | None = None
         self.stopping = False

@@ -1,12 +1,37 @@
-"""Two small things to wait on, both set from synchronous code."""
+"""Small things to wait on."""
 
+import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar, cast
 
 import trio
 
 T = TypeVar("T")
+
+
+async def resolved(result: T | Awaitable[T]) -> T:
+    """What a function gave, whether it was a plain one or `async`."""
+    return await result if inspect.isawaitable(result) else result
+
+
+class Changes:
+    """Wakes every task that waits for a condition, so that each can test its own again."""
+
+    __slots__ = ("_next",)
+
+    def __init__(self) -> None:
+        self._next: trio.Event | None = None
+
+    def announce(self) -> None:
+        if self._next is not None:
+            self._next.set()
+            self._next = None
+
+    async def wait_until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self._next = self._next or trio.Event()
+            await self._next.wait()
 
 
 class Reply(Generic[T]):

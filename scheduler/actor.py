@@ -6,9 +6,11 @@ from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from agentsrt.runtime.actor import Actor
-from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.context import ActorContext, attach, instance_of, note
+from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.diagnostics.logs import log, log_error
 from agentsrt.runtime.instance.alarm import AlarmInfo
+from agentsrt.runtime.storage.migrations import stores
 from agentsrt.scheduler.callbacks import Callback
 from agentsrt.scheduler.events import LoggingObservability, Observability, ObservabilityEvent
 from agentsrt.scheduler.fiber_table import (
@@ -18,14 +20,15 @@ from agentsrt.scheduler.fiber_table import (
     FiberStatus,
 )
 from agentsrt.scheduler.fibers import FiberContext
-from agentsrt.scheduler.parts import Scheduler
 from agentsrt.scheduler.queue import QueueItem
 from agentsrt.scheduler.retry import RetryOptions, ShouldRetry, run_with_retries
+from agentsrt.scheduler.scheduler import SCHEMA, Scheduler
 from agentsrt.scheduler.schedules import Schedule, ScheduleType
 
 T = TypeVar("T")
 
 
+@stores(SCHEMA)
 class SchedulingActor(Actor):
     """The alarm belongs to this class: use `schedule`, not `storage.set_alarm`."""
 
@@ -45,15 +48,15 @@ class SchedulingActor(Actor):
 
     def __init__(self, ctx: ActorContext) -> None:
         super().__init__(ctx)
-        self._scheduler = Scheduler(self)
+        self.__scheduler = attach(ctx, Scheduler(self))
 
     # Hooks.
 
     async def prepare_instance(self) -> None:
-        await self._scheduler.start()
+        await self.__scheduler.start()
 
     async def alarm(self, info: AlarmInfo) -> None:
-        await self._scheduler.runner.run_due()
+        await self.__scheduler.runner.run_due()
 
     async def on_fiber_recovered(self, fiber: FiberRecord) -> FiberRecoveryResult | None:
         """A fiber was cut off. To carry on, call `start_fiber` with `snapshot=fiber.snapshot`.
@@ -70,7 +73,8 @@ class SchedulingActor(Actor):
 
     def emit(self, type: str, payload: dict[str, Any]) -> None:
         """Tell `observability` of an event. Keep users' data out of the payload."""
-        self.ctx._note("event", (type, payload))
+        note(self.ctx, "event", (type, payload))
+        instance_of(self.ctx).node.instruments.tell(Instrument.emitted, self.ctx.id, type, payload)
         if self.observability is None:
             return
         id = self.ctx.id
@@ -96,7 +100,7 @@ class SchedulingActor(Actor):
         The method takes `()`, `(payload)` or `(payload, schedule)`. With `idempotent`, which is
         the default only for cron, an equal schedule is returned instead of a new one.
         """
-        return self._scheduler.schedules.add(when, callback, payload, retry, idempotent)
+        return self.__scheduler.schedules.add(when, callback, payload, retry, idempotent)
 
     def schedule_every(
         self,
@@ -108,11 +112,11 @@ class SchedulingActor(Actor):
         idempotent: bool = True,
     ) -> Schedule:
         """Call a method again and again, `interval` seconds after its last run ended."""
-        schedules = self._scheduler.schedules
+        schedules = self.__scheduler.schedules
         return schedules.add_interval(interval, callback, payload, retry, idempotent)
 
     def get_schedule_by_id(self, id: str) -> Schedule | None:
-        return self._scheduler.schedules.get(id)
+        return self.__scheduler.schedules.get(id)
 
     def list_schedules(
         self,
@@ -122,11 +126,11 @@ class SchedulingActor(Actor):
         end: float | datetime | None = None,
     ) -> list[Schedule]:
         """Soonest first. `start` and `end` bound the next run, inclusively."""
-        return self._scheduler.schedules.matching(type, start, end)
+        return self.__scheduler.schedules.matching(type, start, end)
 
     def cancel_schedule(self, id: str) -> bool:
         """A run under way finishes, but is not retried. False if there is no such schedule."""
-        return self._scheduler.schedules.cancel(id)
+        return self.__scheduler.schedules.cancel(id)
 
     # The queue.
 
@@ -139,23 +143,23 @@ class SchedulingActor(Actor):
         id: str | None = None,
     ) -> str:
         """Call a method after those queued earlier. A known `id` replaces that item in place."""
-        return self._scheduler.queue.add(callback, payload, retry, id)
+        return self.__scheduler.queue.add(callback, payload, retry, id)
 
     def dequeue(self, id: str) -> bool:
-        return self._scheduler.queue.remove(id)
+        return self.__scheduler.queue.remove(id)
 
     def dequeue_all(self) -> int:
-        return self._scheduler.queue.remove_all()
+        return self.__scheduler.queue.remove_all()
 
     def dequeue_all_by_callback(self, callback: Callback) -> int:
-        return self._scheduler.queue.remove_by_callback(callback)
+        return self.__scheduler.queue.remove_by_callback(callback)
 
     def get_queue(self, id: str) -> QueueItem | None:
-        return self._scheduler.queue.get(id)
+        return self.__scheduler.queue.get(id)
 
     def get_queues(self, key: str | None = None, value: object = None) -> list[QueueItem]:
         """Every item in order, or those whose payload has `value` under `key`."""
-        return self._scheduler.queue.matching(key, value)
+        return self.__scheduler.queue.matching(key, value)
 
     # Retry and keep-alive.
 
@@ -182,7 +186,7 @@ class SchedulingActor(Actor):
 
     def keep_alive(self) -> Callable[[], None]:
         """Stay in memory until the function returned is called. Calling it twice is harmless."""
-        return self._scheduler.keep_alive.hold()
+        return self.__scheduler.keep_alive.hold()
 
     async def keep_alive_while(self, function: Callable[[], Awaitable[T]]) -> T:
         release = self.keep_alive()
@@ -201,7 +205,7 @@ class SchedulingActor(Actor):
         snapshot: object = None,
     ) -> T:
         """Await `function`. If the instance ends first, the next gets `on_fiber_recovered`."""
-        return await self._scheduler.fibers.run(name, function, snapshot)
+        return await self.__scheduler.fibers.run(name, function, snapshot)
 
     async def start_fiber(
         self,
@@ -219,19 +223,19 @@ class SchedulingActor(Actor):
         A known id or key starts nothing and gives the existing record. Unless asked to wait, this
         never yields: the record and its first `snapshot` commit with the caller's other writes.
         """
-        fibers = self._scheduler.fibers
+        fibers = self.__scheduler.fibers
         record = fibers.start(name, function, fiber_id, idempotency_key, metadata, snapshot)
         return await fibers.outcome(record) if wait_for_completion else record
 
     def stash(self, data: object) -> None:
         """Replace the snapshot of the fiber that this is called in."""
-        self._scheduler.fibers.stash(data)
+        self.__scheduler.fibers.stash(data)
 
     def inspect_fiber(self, fiber_id: str) -> FiberRecord | None:
-        return self._scheduler.fibers.table.by_id(fiber_id)
+        return self.__scheduler.fibers.table.by_id(fiber_id)
 
     def inspect_fiber_by_key(self, idempotency_key: str) -> FiberRecord | None:
-        return self._scheduler.fibers.table.by_key(idempotency_key)
+        return self.__scheduler.fibers.table.by_key(idempotency_key)
 
     def list_fibers(
         self,
@@ -241,18 +245,18 @@ class SchedulingActor(Actor):
         limit: int = 50,
     ) -> list[FiberRecord]:
         """The records that `start_fiber` made, newest first."""
-        return self._scheduler.fibers.table.newest(status, name, limit)
+        return self.__scheduler.fibers.table.newest(status, name, limit)
 
     def cancel_fiber(self, fiber_id: str, reason: str | None = None) -> bool:
         """Record `aborted` and cancel the fiber's task. False unless it was pending or running."""
-        return self._scheduler.fibers.cancel(self.inspect_fiber(fiber_id), reason)
+        return self.__scheduler.fibers.cancel(self.inspect_fiber(fiber_id), reason)
 
     def cancel_fiber_by_key(self, idempotency_key: str, reason: str | None = None) -> bool:
-        return self._scheduler.fibers.cancel(self.inspect_fiber_by_key(idempotency_key), reason)
+        return self.__scheduler.fibers.cancel(self.inspect_fiber_by_key(idempotency_key), reason)
 
     def resolve_fiber(self, fiber_id: str, result: FiberRecoveryResult) -> bool:
         """Say what became of an `interrupted` fiber. False for any other."""
-        return self._scheduler.fibers.resolve(fiber_id, result)
+        return self.__scheduler.fibers.resolve(fiber_id, result)
 
     def delete_fibers(
         self,
@@ -262,4 +266,4 @@ class SchedulingActor(Actor):
         limit: int = 100,
     ) -> int:
         """Delete records of ended fibers, oldest first. By default `interrupted` ones stay."""
-        return self._scheduler.fibers.table.delete_settled(status, settled_before, limit)
+        return self.__scheduler.fibers.table.delete_settled(status, settled_before, limit)

@@ -1,6 +1,5 @@
 """A stored call: the name of one of the actor's methods, and a JSON payload for it."""
 
-import inspect
 import logging
 from collections.abc import Callable
 from typing import Any, Literal
@@ -11,6 +10,7 @@ from agentsrt.runtime.actor import Actor
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import CopyError, UnknownMethodError
+from agentsrt.runtime.waiting import resolved
 
 Callback = str | Callable[..., object]
 
@@ -56,9 +56,7 @@ async def call_back(actor: Actor, name: str, payload: str, details: object) -> N
         log(logging.WARNING, "job:missing_callback", actor=str(actor.ctx.id), method=name, fix=cure)
         return
     args, kwargs = _arguments(method, payload, details)
-    result = method(*args, **kwargs)
-    if inspect.isawaitable(result):
-        await result
+    await resolved(method(*args, **kwargs))
 
 
 def _arguments(method: Callable[..., object], payload: str, details: object) -> tuple[Any, Any]:

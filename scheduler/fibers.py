@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 import trio
 from msgspec.structs import replace
 
+from agentsrt.runtime.context import start_task
 from agentsrt.scheduler.failures import describe
 from agentsrt.scheduler.fiber_table import FiberRecord, FiberRecoveryResult, FiberTable
 from agentsrt.scheduler.keep_alive import KeepAlive
@@ -110,9 +112,8 @@ class Fibers:
             record = self.table.add(id, name, snapshot, lasting=True, key=key, metadata=metadata)
             run = self._open(record)
             try:
-                self._ctx.spawn(
-                    self._run_lasting, run, function, name=f"fiber {name}", keep_awake=False
-                )
+                work = partial(self._run_lasting, run, function)
+                start_task(self._ctx, work, f"fiber {name}", keep_awake=False)
             except Exception:
                 self._close(run)
                 raise

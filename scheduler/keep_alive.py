@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from agentsrt.runtime.context import start_task
 from agentsrt.scheduler.failures import cut_off_delay
 from agentsrt.scheduler.jobs import Handler, Job, Jobs
 from agentsrt.scheduler.retry import is_number
@@ -50,7 +51,7 @@ class KeepAlive:
 
         if not self._holds or self._jobs.get(KIND, KEY) is None:
             self._plan_beat()
-        self._ctx.spawn(self._wait_for, released, name=reason)
+        start_task(self._ctx, lambda: self._wait_for(released), reason)
         self._holds += 1
         return release
 

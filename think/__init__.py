@@ -1,6 +1,6 @@
 """Think: an agent that runs the model loop, with sessions, a workspace and a sandbox."""
 
-from agentsrt.agents.client.sessions import SessionInfo
+from agentsrt.agents.chat.results import SessionInfo
 from agentsrt.think.agent import Think
 from agentsrt.think.code_mode.tool import create_execute_tool
 from agentsrt.think.delegation.agent_tool import agent_tool

@@ -1,24 +1,32 @@
 """`Think`: its override points and hooks, in front of the one turn engine."""
 
-import inspect
 from collections.abc import AsyncGenerator, Callable, Iterable
-from typing import Any, ClassVar, cast
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
 
 from agentsrt.agents import wire
 from agentsrt.agents.agent import State
 from agentsrt.agents.chat.agent import AIChatAgent
+from agentsrt.agents.chat.app import Policy
 from agentsrt.agents.chat.context import ChatContext
+from agentsrt.agents.chat.conversation import Conversation
+from agentsrt.agents.chat.conversations import Conversations
+from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
 from agentsrt.agents.chat.messages.chunks import Chunk
 from agentsrt.agents.chat.messages.message import Message
-from agentsrt.agents.chat.results import ChatResult, ErrorStage
-from agentsrt.agents.chat.turns.engine import Engine
-from agentsrt.agents.chat.turns.queue import Turn
+from agentsrt.agents.chat.results import ChatResult, Cursor, ErrorStage, Progress
+from agentsrt.agents.chat.turns.listener import Listener, TurnEnd
+from agentsrt.agents.chat.turns.response import Response
+from agentsrt.agents.dispatch import Dispatcher
 from agentsrt.agents.models.interface import Model, ModelEvent
-from agentsrt.agents.overrides import check_hooks
+from agentsrt.agents.overrides import check_hooks, default_hook
 from agentsrt.agents.rpc import rpc
 from agentsrt.agents.tools.tool import Tool
-from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.context import ActorContext, attach, part_of
 from agentsrt.runtime.diagnostics.logs import log_error
+from agentsrt.runtime.storage.migrations import stores
+from agentsrt.runtime.waiting import resolved
 from agentsrt.think import hooks
 from agentsrt.think.code_mode.executions import Executions
 from agentsrt.think.delegation.agent_tool import task_text
@@ -26,8 +34,7 @@ from agentsrt.think.delegation.records import AgentToolResult
 from agentsrt.think.delegation.runs import AgentRuns
 from agentsrt.think.extensions.manager import ExtensionManager
 from agentsrt.think.extensions.manifest import Extension, ExtensionPermissions
-from agentsrt.think.follower import Cursor, Follower, Progress
-from agentsrt.think.owed_responses import OwedResponses
+from agentsrt.think.schema import SCHEMA
 from agentsrt.think.session.manager import SessionManager
 from agentsrt.think.session.rpcs import SessionRpcs, refuse_readonly
 from agentsrt.think.session.session import Session
@@ -37,6 +44,14 @@ from agentsrt.think.workspace.shared import WorkspaceHost
 
 CONFIG_KEY = "agentsrt:config"
 
+_POLICY = Policy(
+    server_owns_history=True,
+    regenerates_as_branch=True,
+    continues_in_new_message=True,
+    inherits_client_tools=True,
+    replays_response_hook=True,
+    declined_recovery_error="Submission was interrupted and automatic continuation was declined.",
+)
 _SYNCHRONOUS = (
     "configure_session",
     "get_extensions",
@@ -56,6 +71,7 @@ _AWAITED = (
 )
 
 
+@stores(SCHEMA)
 class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
     """A complete durable agent. Override `get_model`, and add `@tool` methods."""
 
@@ -66,7 +82,6 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
     include_mcp_tools: bool = True
     extension_permissions: ExtensionPermissions | None = None
     """The most that any extension may do. With `None`, extensions are off."""
-    _keeps_branches: ClassVar[bool] = True
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -74,15 +89,18 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
 
     def __init__(self, ctx: ActorContext) -> None:
         super().__init__(ctx)
-        self.__sessions = SessionManager(self)
+        self.__conversations = conversations = part_of(ctx, Conversations)
+        conversations.specialise(Session, replace(_POLICY, explain=self.__explain))
+        conversations.on_open.append(self.__open)
+        self.__sessions = SessionManager(ctx)
         permissions = self.extension_permissions
         self.extensions = None if permissions is None else ExtensionManager(self, permissions)
-        self._executions = Executions(self)
-        self._agent_runs = AgentRuns(self)
-        self._agent_door.extensions.append(self._agent_runs)
+        self.__executions = attach(
+            ctx, Executions(self, partial(tool_between_turns, self, "execute"))
+        )
+        self.__agent_runs = attach(ctx, AgentRuns(self))
+        part_of(ctx, Dispatcher).extensions.append(self.__agent_runs)
         self.__submissions = Submissions(self)
-        self.__owed_responses = OwedResponses(self)
-        self.__follower = Follower()
 
     # What to override.
 
@@ -115,10 +133,12 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
     async def before_step(self, ctx: hooks.StepContext) -> hooks.StepConfig | None:
         return None
 
+    @default_hook
     async def before_tool_call(self, ctx: hooks.ToolCallContext) -> hooks.ToolDecision | None:
         """For server tools. Raising is a tool error."""
         return None
 
+    @default_hook
     async def after_tool_call(self, result: hooks.ToolCallResult) -> None: ...
 
     async def on_step_finish(self, step: hooks.StepResult) -> None: ...
@@ -129,6 +149,7 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
         """Returns what clients are told."""
         return error
 
+    @default_hook
     async def on_submission_status(self, submission: Submission) -> None: ...
 
     # Sessions and configuration.
@@ -168,20 +189,22 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
         `on_start` gets the request id, and `on_event` each chunk as JSON. `on_interrupted` means
         that recovery took over; the chunks of its run follow.
         """
-        engine = self.session._engine
-        engine.driver.refuse_to_wait_from_inside()
-        given = Message.user(message) if isinstance(message, str) else message
-        turn = Turn(id=self.ctx.new_id(), kind="server", to_store=engine.store.checked([given]))
-        result, progress = engine.intake.enqueue(turn), Progress(Cursor())
-        await _tell(on_start, turn.id)
-        while not progress.has_ended:
-            was_streaming = progress.cursor.request_id is not None
-            progress = await self.__follower.read(engine, turn.id, progress.cursor)
-            if was_streaming and progress.earlier_text is not None:
+        has_started = has_streamed = False
+
+        async def tell(progress: Progress) -> None:
+            nonlocal has_started, has_streamed
+            if not has_started:
+                has_started = True
+                await _tell(on_start, progress.cursor.request_id)
+            if has_streamed and progress.earlier_text is not None:
                 await _tell(on_interrupted)
             for chunk in progress.chunks:
+                has_streamed = True
                 await _tell(on_event, chunk)
-        return await result.wait()
+
+        given = Message.user(message) if isinstance(message, str) else message
+        is_followed = on_start or on_event or on_interrupted
+        return await self.session.save_messages([given], on_progress=tell if is_followed else None)
 
     async def cancel_chat(self, request_id: str) -> bool:
         return self.abort_request(request_id)
@@ -196,8 +219,10 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
         conversation_id: str | None = None,
     ) -> Submission:
         """Queue a turn durably and return at once. A known id or key gives its record instead."""
-        engine = self.conversation(conversation_id)._engine
-        return self.__submissions.submit(engine, messages, submission_id, idempotency_key, metadata)
+        session = self.conversation(conversation_id)
+        return self.__submissions.submit(
+            session, messages, submission_id, idempotency_key, metadata
+        )
 
     async def inspect_submission(self, submission_id: str) -> Submission | None:
         return self.__submissions.get(submission_id)
@@ -214,8 +239,7 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
         """How a parent reads the chunks of an agent tool's run."""
         if (record := self.__submissions.get(submission_id)) is None:
             return Progress(cursor, has_ended=True)
-        engine = self.conversation(record.conversation_id)._engine
-        return await self.__follower.read(engine, record.request_id, cursor)
+        return await self.conversation(record.conversation_id).read(record.request_id, cursor)
 
     async def list_submissions(
         self, status: str | list[str] | None = None, limit: int = 50
@@ -250,7 +274,7 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
     ) -> AgentToolResult:
         """Give a task to a new sub-agent and wait. A known `run_id` rejoins that run."""
         run_id = run_id or self.ctx.new_id()
-        return await self._agent_runs.run(
+        return await self.__agent_runs.run(
             cls, task_text(input), run_id, parent_tool_call_id, None, None
         )
 
@@ -258,23 +282,23 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
         self, status: str | list[str] | None = None, older_than: float | None = None
     ) -> int:
         """Delete runs and their sub-agents. `older_than` is in seconds."""
-        return await self._agent_runs.clear(status, older_than)
+        return await self.__agent_runs.clear(status, older_than)
 
     # Code mode's approvals.
 
     @rpc
     async def pending_executions(self, execution_id: str | None = None) -> Any:
-        return self._executions.pending(execution_id)
+        return self.__executions.pending(execution_id)
 
     @rpc
     async def approve_execution(self, execution_id: str) -> Any:
         refuse_readonly()
-        return await self._executions.approve(execution_id)
+        return await self.__executions.approve(execution_id)
 
     @rpc
     async def reject_execution(self, execution_id: str, reason: str | None = None) -> Any:
         refuse_readonly()
-        return await self._executions.reject(execution_id, reason)
+        return await self.__executions.reject(execution_id, reason)
 
     # The engine's and the runtime's hooks. Override those above instead.
 
@@ -284,8 +308,8 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
     async def prepare_instance(self) -> None:
         await self.__load_extensions()
         await super().prepare_instance()
-        self._agent_runs.resume()
-        await self.__owed_responses.replay()
+        self.__agent_runs.resume()
+        await self.__conversations.replay_owed_hooks()
 
     async def __load_extensions(self) -> None:
         own = list(self.get_extensions())
@@ -296,38 +320,13 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
                 "get_extensions gave extensions, but they are off. Set extension_permissions."
             )
 
-    async def _execute_tool(self) -> Tool | None:
-        return await tool_between_turns(self, "execute")
-
-    def _has_own(self, hook: str) -> bool:
-        return getattr(getattr(self, hook), "__func__", None) is not getattr(Think, hook)
-
-    def _front_of(self, engine: Engine) -> Session:
-        engine.watchers.append(self.__follower)
-        session = engine.front = Session(engine)
+    def __open(self, conversation: Conversation) -> Listener:
+        session = cast(Session, conversation)
         if self.configure_session(session) is not session:
             raise TypeError("configure_session must return the session that it was given.")
-        return session
+        return _TurnEvents(self, session.id, self.__submissions, self.__agent_runs)
 
-    def _turn_began(self, engine: Engine, turn: Turn) -> None:
-        self.__submissions.turn_began(turn)
-        engine.emit("chat:turn:start", {"requestId": turn.request_id})
-
-    def _turn_ended(
-        self, engine: Engine, turn: Turn, result: ChatResult, hook_follows: bool
-    ) -> None:
-        self.__follower.note_change()
-        self.__submissions.turn_ended(result)
-        if hook_follows and self._has_own("on_chat_response"):
-            self.__owed_responses.add(engine, result)
-        if turn.has_begun:
-            self._agent_runs.turn_ended(engine.id)
-            engine.emit("chat:turn:finish", {"requestId": turn.id, "status": result.status})
-
-    def _response_hook_ran(self, engine: Engine, result: ChatResult) -> None:
-        self.__owed_responses.remove(engine.id, result.request_id)
-
-    def _error_text(self, error: Exception, request_id: str, stage: ErrorStage) -> str:
+    def __explain(self, error: Exception, request_id: str, stage: ErrorStage) -> str:
         self.emit("chat:request:failed", {"requestId": request_id, "stage": stage})
         try:
             told = self.on_chat_error(
@@ -339,6 +338,30 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
         return told if told and isinstance(told, str) else wire.error_text(told or error)
 
 
+class _TurnEvents(Listener):
+    """Keeps submissions, delegated runs and the agent's events in step with one session's turns."""
+
+    def __init__(
+        self, agent: Think[Any], session_id: str, submissions: Submissions, runs: AgentRuns
+    ) -> None:
+        self._agent = agent
+        self._id = session_id
+        self._submissions = submissions
+        self._runs = runs
+        self._about = {} if session_id == DEFAULT_CONVERSATION else {"conversationId": session_id}
+
+    def run_began(self, run: Response) -> None:
+        self._submissions.turn_began(self._id, run.turn.id)
+        self._agent.emit("chat:turn:start", {"requestId": run.request_id} | self._about)
+
+    def turn_ended(self, end: TurnEnd) -> None:
+        self._submissions.turn_ended(self._id, end.turn.id)
+        if end.turn.has_begun:
+            self._runs.turn_ended(self._id)
+            ended = {"requestId": end.turn.id, "status": end.result.status}
+            self._agent.emit("chat:turn:finish", ended | self._about)
+
+
 async def _tell(callback: Callable[..., object] | None, *args: object) -> None:
-    if callback is not None and inspect.isawaitable(result := callback(*args)):
-        await result
+    if callback is not None:
+        await resolved(callback(*args))

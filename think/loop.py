@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.context import ChatContext
 from agentsrt.agents.chat.loop.loop import Loop
+from agentsrt.agents.chat.loop.scope import TurnScope
 from agentsrt.agents.chat.loop.step import Step
 from agentsrt.agents.chat.loop.tool_batch import ToolBatch
 from agentsrt.agents.chat.messages.message import Message, ToolCallView, tool_parts
@@ -44,7 +44,7 @@ def history_of(session: Session) -> list[Message]:
 class ThinkLoop(Loop):
     def __init__(
         self,
-        context: ChatContext,
+        scope: TurnScope,
         observers: Observers,
         model: Model,
         template: ModelRequest,
@@ -61,10 +61,10 @@ class ThinkLoop(Loop):
         self._thoughts: list[str] = []
         self._apps_history = config.messages
         # A reply that is being extended must be there, whatever the app did to the history.
-        reply = context._run.fold.message()
+        reply = scope.run.fold.message()
         given = history if config.messages is None else config.messages
         shown = [each for each in given if each.id != reply.id]
-        super().__init__(context, model, template, tools, [*shown, reply], config.output)
+        super().__init__(scope, model, template, tools, [*shown, reply], config.output)
 
     async def _answer(self, number: int, step: Step) -> AsyncGenerator[ModelEvent, None]:
         self._thoughts = []
@@ -83,7 +83,7 @@ class ThinkLoop(Loop):
                 may_retry = compactions < MAX_COMPACTIONS_PER_STEP and not step.has_begun
                 if not (may_retry and self._is_overflow(error) and await self._compact()):
                     raise
-            self._engine.emit("chat:context:compacted", {"requestId": self._run.request_id})
+            self._scope.store.emit("chat:context:compacted", {"requestId": self._run.request_id})
             self._history_changed()
 
     async def _step_ended(self, number: int, step: Step) -> bool:
@@ -122,7 +122,7 @@ class ThinkLoop(Loop):
         """An approval may come so late that its call has been shortened or summarised."""
         unseen = []
         for message_id, call_id in self._run.turn.outcomes:
-            stored = self._engine.transcript.get(message_id)
+            stored = self._scope.store.transcript.get(message_id)
             visible = [part for m in shown if m.id == message_id for part in tool_parts(m)]
             unseen += [
                 f"{LATE_OUTCOME} {wire.to_json(part.get('output'))}"
@@ -132,7 +132,7 @@ class ThinkLoop(Loop):
         return unseen
 
     def _new_batch(self) -> ToolBatch:
-        return ToolBatch(self._engine, self._run, self._offered(), self._context._nursery)
+        return ToolBatch(self._scope, self._offered())
 
     def _offered(self) -> dict[str, Tool]:
         """A tool that is not on offer cannot be run, even if the model names it."""
@@ -165,7 +165,7 @@ class ThinkLoop(Loop):
         return await self._session.compact() or await self._session.compact_if_needed()
 
     def _is_overflow(self, error: Exception) -> bool:
-        if self._apps_history is not None or self._engine.ctx.has_ended:
+        if self._apps_history is not None or self._ctx.has_ended:
             return False
         own_kind = error.kind if isinstance(error, ModelError) else None
         return (self._agent.classify_chat_error(error) or own_kind) == "context_overflow"

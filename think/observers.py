@@ -9,6 +9,7 @@ from msgspec import to_builtins
 
 from agentsrt.agents import wire
 from agentsrt.agents.models.interface import ModelEvent
+from agentsrt.agents.overrides import is_overridden
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.think.hooks import StepResult, ToolCallContext, ToolCallResult, ToolDecision
 
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
 class Observers:
     def __init__(self, agent: Think[Any]) -> None:
         self.agent = agent
-        self.reads_tool_calls = agent._has_own("before_tool_call") or agent._has_own(
-            "after_tool_call"
+        self.reads_tool_calls = any(
+            map(is_overridden, (agent.before_tool_call, agent.after_tool_call))
         )
 
     async def before_tool_call(self, call: ToolCallContext) -> ToolDecision | None:

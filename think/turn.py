@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.context import ChatContext
+from agentsrt.agents.chat.context import ChatContext, scope_of
+from agentsrt.agents.chat.conversation import last_body
 from agentsrt.agents.chat.messages.chunks import RawChunk
 from agentsrt.agents.chat.results import ClientTool
 from agentsrt.agents.models.interface import ModelRequest
@@ -60,8 +60,7 @@ async def tool_between_turns(agent: Think[Any], name: str) -> Tool | None:
     """The server tool that a continuation would have, for work that outlives its turn."""
     if patience := agent.wait_for_mcp_connections:
         await agent.mcp.wait_for_connections(patience)
-    body = copy.deepcopy(agent.session._engine.facts.now.body)
-    turn = await _gather(agent, (), body, continuation=True)
+    turn = await _gather(agent, (), last_body(agent.session), continuation=True)
     added = (await _apps_config(agent, turn)).tools
     return {each.name: each for each in (*turn.tools.values(), *added)}.get(name)
 
@@ -86,7 +85,7 @@ async def run_turn(agent: Think[Any], ctx: ChatContext) -> AsyncGenerator[RawChu
         for each in (*turn.tools.values(), *config.tools)
     ]
     model = config.model or turn.model
-    loop = ThinkLoop(ctx, observers, model, template, tools, turn.messages, config)
+    loop = ThinkLoop(scope_of(ctx), observers, model, template, tools, turn.messages, config)
     shows_reasoning = (
         agent.send_reasoning if config.send_reasoning is None else config.send_reasoning
     )
@@ -137,8 +136,8 @@ async def _with_extensions_wishes(
     system = turn.system if config.system is None else config.system
 
     def snapshot() -> dict[str, Any]:
-        facts = {"continuation": turn.continuation, "message_count": len(turn.messages)}
-        return {"system": system, "tool_names": list(turn.tools), **facts}
+        counts = {"continuation": turn.continuation, "message_count": len(turn.messages)}
+        return {"system": system, "tool_names": list(turn.tools), **counts}
 
     for wishes in await observers.ask_extensions("before_turn", snapshot):
         try:

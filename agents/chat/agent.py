@@ -1,35 +1,31 @@
 """`AIChatAgent`: the settings and hooks of chat, in front of one engine for each conversation."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
-from weakref import WeakValueDictionary
 
-from agentsrt.agents import wire
 from agentsrt.agents.agent import Agent, State
-from agentsrt.agents.chat.browser.broadcast import Browsers
 from agentsrt.agents.chat.browser.protocol import ChatProtocol
 from agentsrt.agents.chat.context import ChatContext
 from agentsrt.agents.chat.conversation import Conversation
+from agentsrt.agents.chat.conversations import Conversations
 from agentsrt.agents.chat.messages.chunks import Chunk
-from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH, Message, Part
+from agentsrt.agents.chat.messages.message import Message, Part
 from agentsrt.agents.chat.messages.tool_states import INTERRUPTED, failed
 from agentsrt.agents.chat.recovery.budget import ChatRecovery
 from agentsrt.agents.chat.results import (
     ChatResult,
     Concurrency,
-    ErrorStage,
     RecoveryContext,
     RecoveryOptions,
 )
-from agentsrt.agents.chat.turns.driver import current_engine
-from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION, Engine
-from agentsrt.agents.chat.turns.intake import ChangeMessages
-from agentsrt.agents.chat.turns.queue import Turn, conversations_with_turns
+from agentsrt.agents.chat.schema import SCHEMA
+from agentsrt.agents.chat.turns.handle import ChangeMessages
+from agentsrt.agents.dispatch import Dispatcher
 from agentsrt.agents.models.interface import ErrorKind
-from agentsrt.agents.overrides import check_hooks
-from agentsrt.runtime.context import ActorContext
-from agentsrt.runtime.errors import InvalidNameError
+from agentsrt.agents.overrides import check_hooks, default_hook
+from agentsrt.runtime.context import ActorContext, attach, part_of
 from agentsrt.runtime.settings import MIB
+from agentsrt.runtime.storage.migrations import stores
 
 Produced = AsyncIterable[str | Chunk]
 if TYPE_CHECKING:
@@ -45,6 +41,7 @@ _SYNCHRONOUS = (
 _AWAITED = ("on_chat_recovery", "on_chat_response")
 
 
+@stores(SCHEMA)
 class AIChatAgent(Agent[State]):
     """An agent that `useAgentChat` talks to. Override `on_chat_message`.
 
@@ -63,8 +60,8 @@ class AIChatAgent(Agent[State]):
     chat_recovery: ChatRecovery = ChatRecovery()
     wait_for_mcp_connections: float = 10
     """Seconds that a turn first waits for MCP servers that are still connecting."""
-    _keeps_branches: ClassVar[bool] = False
-    _attachments: ClassVar[tuple[str, ...]] = ()
+    _agentsrt_attachments: ClassVar[tuple[str, ...]] = ()
+    """Class attributes, such as channels, that start when they are first read."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -72,14 +69,8 @@ class AIChatAgent(Agent[State]):
 
     def __init__(self, ctx: ActorContext) -> None:
         super().__init__(ctx)
-        # An engine with turns is held by its driver. An idle one can be read again from storage.
-        self.__engines: WeakValueDictionary[str, Engine] = WeakValueDictionary()
-        self.__default: Engine | None = None
-        self._on_new_engine: list[Callable[[Engine], None]] = []
-        self._after_start: list[Callable[[], None]] = []
-        self._agent_door.extensions.append(
-            ChatProtocol(lambda: self.__engine(DEFAULT_CONVERSATION))
-        )
+        self.__conversations = attach(ctx, Conversations(self, self.__start_attachments))
+        part_of(ctx, Dispatcher).extensions.append(ChatProtocol(self.__conversations))
 
     # Hooks.
 
@@ -89,6 +80,7 @@ class AIChatAgent(Agent[State]):
             f"{type(self).__name__} has no on_chat_message. Define it, and yield the reply."
         )
 
+    @default_hook
     async def on_chat_response(self, result: ChatResult) -> None:
         """Runs after a turn has ended and its reply is stored. It may start another."""
 
@@ -100,6 +92,7 @@ class AIChatAgent(Agent[State]):
         """A turn whose error is "transient" or "rate_limit" is recovered instead of failing."""
         return None
 
+    @default_hook
     def sanitize_message_for_persistence(self, message: Message) -> Message:
         """Sees a message before each write of it, so it must be safe to apply twice."""
         return message
@@ -112,18 +105,7 @@ class AIChatAgent(Agent[State]):
 
     def conversation(self, id: str | None = None) -> Conversation:
         """Any id names one; it is stored from its first message. Browsers see only "default"."""
-        if id is None:
-            running = current_engine.get()
-            id = (
-                running.id
-                if running is not None and running.agent is self
-                else DEFAULT_CONVERSATION
-            )
-        if not isinstance(id, str) or not 0 < len(id) <= MAX_ID_LENGTH:
-            raise InvalidNameError(
-                f"A conversation's id is a text of 1 to {MAX_ID_LENGTH} characters."
-            )
-        return self.__engine(id).front
+        return self.__conversations.get(id)
 
     @property
     def messages(self) -> list[Message]:
@@ -169,52 +151,11 @@ class AIChatAgent(Agent[State]):
         self.conversation().clear_messages()
 
     async def prepare_instance(self) -> None:
-        self._attach()
+        self.__start_attachments()
         await super().prepare_instance()
-        # After on_start, since recovery runs the app's hooks.
-        for conversation in conversations_with_turns(self.ctx):
-            self.__engine(conversation)
-        for started in self._after_start:
-            started()
+        self.__conversations.start()
 
-    # What a subclass inside agentsrt may change. Each is called inside the commit that it is about.
-
-    def _front_of(self, engine: Engine) -> Conversation:
-        return Conversation(engine)
-
-    def _turn_began(self, engine: Engine, turn: Turn) -> None: ...
-
-    def _turn_ended(
-        self, engine: Engine, turn: Turn, result: ChatResult, hook_follows: bool
-    ) -> None: ...
-
-    def _response_hook_ran(self, engine: Engine, result: ChatResult) -> None: ...
-
-    def _error_text(self, error: Exception, request_id: str, stage: ErrorStage) -> str:
-        return wire.error_text(error)
-
-    def _attach(self) -> None:
-        """Start what the class body declares, such as channels, before any turn is looked at."""
-        for name in self._attachments:
+    def __start_attachments(self) -> None:
+        """Not in the constructor, since a subclass's has yet to run."""
+        for name in self._agentsrt_attachments:
             getattr(self, name)
-
-    def _overrides(self, hook: str) -> bool:
-        return getattr(getattr(self, hook), "__func__", None) is not getattr(AIChatAgent, hook)
-
-    def __engine(self, conversation: str) -> Engine:
-        if (engine := self.__engines.get(conversation)) is None:
-            self._attach()
-            engine = self.__engines[conversation] = Engine(self, conversation)
-            if conversation == DEFAULT_CONVERSATION:
-                engine.viewer = Browsers(engine)
-                self.__default = engine
-            try:
-                engine.front = self._front_of(engine)
-            except BaseException:
-                del self.__engines[conversation]
-                raise
-            for adopt in self._on_new_engine:
-                adopt(engine)
-            engine.driver.start()
-            engine.recovery.take_over()
-        return engine

@@ -1,45 +1,37 @@
 """What `on_chat_message` is given."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
-
-import trio
+from typing import Any, cast
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.loop.loop import Loop
+from agentsrt.agents.chat.loop.scope import TurnScope
 from agentsrt.agents.chat.messages.chunks import Chunk
 from agentsrt.agents.chat.messages.message import MAX_VALUE_DEPTH, Message
 from agentsrt.agents.chat.results import ClientTool
 from agentsrt.agents.models.interface import Model, ModelRequest
 from agentsrt.agents.tools.tool import Tool, declared_tools
 
-if TYPE_CHECKING:
-    from agentsrt.agents.chat.turns.engine import Engine
-    from agentsrt.agents.chat.turns.run import Run
-
 
 class ChatContext:
     """A turn that is stopped is cancelled in trio's way, at its next await."""
 
-    def __init__(self, engine: Engine, run: Run, nursery: trio.Nursery) -> None:
-        self._engine = engine
-        self._run = run
-        self._nursery = nursery
-        self._calls_not_yet_run = set(run.turn.owed_calls)
+    def __init__(self, scope: TurnScope) -> None:
+        self._scope = scope
+        self._store = store = scope.store
+        self._run = run = scope.run
         self.request_id = run.request_id
-        self.conversation_id = engine.id
+        self.conversation_id = store.id
         self.continuation = run.turn.is_continuation
         """True if what is yielded extends the last reply: after a tool's answer, or a crash."""
-        self.body: dict[str, Any] = copy.deepcopy(engine.facts.now.body)
+        self.body: dict[str, Any] = copy.deepcopy(store.state.now.body)
         """The custom fields of the client's request. Turns that no client sent inherit them."""
-        self.client_tools: list[ClientTool] = list(engine.facts.now.client_tools)
+        self.client_tools: list[ClientTool] = list(store.state.now.client_tools)
 
     @property
     def messages(self) -> list[Message]:
-        return self._engine.transcript.recent(self._engine.turns.waiting_ids())
+        return self._scope.messages
 
     @property
     def recovery_data(self) -> Any:
@@ -52,7 +44,7 @@ class ChatContext:
         wire.check_depth(plain, "A stash", MAX_VALUE_DEPTH)
         if not self._run.ended:
             self._run.turn.stash = plain
-            self._engine.turns.save(self._run.turn)
+            self._store.queue.save(self._run.turn)
 
     def generate(
         self,
@@ -87,7 +79,7 @@ class ChatContext:
             options=dict(options or {}),
         )
         offered = self.tools if tools is None else list(tools)
-        loop = Loop(self, model, template, offered, messages, output)
+        loop = Loop(self._scope, model, template, offered, messages, output)
         return cast(AsyncGenerator[Chunk, None], loop.chunks(max_steps))
 
     @property
@@ -96,4 +88,9 @@ class ChatContext:
         declared = [
             Tool(each.name, each.description or "", each.parameters) for each in self.client_tools
         ]
-        return [*declared_tools(self._engine.agent), *declared]
+        return [*declared_tools(self._store.app), *declared]
+
+
+def scope_of(context: ChatContext) -> TurnScope:
+    """For a loop of another layer's."""
+    return context._scope

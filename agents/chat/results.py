@@ -13,6 +13,9 @@ Status = Literal["completed", "error", "aborted", "skipped"]
 ErrorStage = Literal["parse", "persist", "turn", "stream"]
 Concurrency = Literal["queue", "latest", "merge", "drop", "debounce"]
 
+MAX_LISTED = 1000
+"""Conversations in one answer. Ask again with an offset for more."""
+
 
 class ClientTool(msgspec.Struct, frozen=True, omit_defaults=True):
     """A tool that a client declared and will answer."""
@@ -30,7 +33,7 @@ class ChatResult(msgspec.Struct, frozen=True):
     """The stored reply, if there is one."""
     continuation: bool = False
     usage: Usage = Usage()
-    """Of the model calls that `generate` finished since the turn last started or recovered."""
+    """Of all the model calls that `generate` finished in the turn, across any recoveries."""
     _output: StoredOutput | None = None
 
     @property
@@ -67,3 +70,40 @@ class RecoveryOptions:
     persist: bool = True
     """False discards what the cut-off run streamed, unless it had called a tool."""
     continue_: bool = True
+
+
+class Cursor(msgspec.Struct, frozen=True):
+    """How far a reader has come in a turn's chunks. Begin with `Cursor()`."""
+
+    request_id: str | None = None
+    seq: int = 0
+
+
+class Progress(msgspec.Struct, frozen=True):
+    """The next chunks of a turn, and the cursor to read on from."""
+
+    cursor: Cursor
+    chunks: list[str] = []
+    """As JSON."""
+    earlier_text: str | None = None
+    """Set when a run is new to the reader: what the reply held before it."""
+    has_ended: bool = False
+
+
+class SessionInfo(msgspec.Struct, frozen=True, rename="camel"):
+    """A conversation's entry in its agent's list."""
+
+    id: str
+    name: str
+    created_at: float
+    """In seconds since the epoch, like `updated_at`."""
+    updated_at: float
+    message_count: int
+    """Of all its branches."""
+    input_tokens: int
+    output_tokens: int
+    estimated_cost: float
+    parent_session_id: str | None
+    model: str | None
+    source: str | None
+    end_reason: str | None

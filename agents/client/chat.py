@@ -26,6 +26,7 @@ from agentsrt.agents.client.turn import Stage, Turn
 from agentsrt.agents.client.waiting import background
 from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.errors import LimitError, again
+from agentsrt.runtime.waiting import resolved
 
 Body = object
 """A mapping, Struct or dataclass, or a function, plain or async, that returns one."""
@@ -159,7 +160,7 @@ class Chat(Generic[A_co]):
     async def _await_body(self, turn: Turn, made: list[Any]) -> None:
         try:
             with trio.move_on_after(BODY_TIMEOUT):
-                turn.body = _merged([await e if inspect.isawaitable(e) else e for e in made])
+                turn.body = _merged([await resolved(each) for each in made])
             if turn.body is None:
                 raise TimeoutError(f"The `body` function took over {BODY_TIMEOUT} s.")
         except Exception as error:

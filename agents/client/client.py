@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar, c
 
 from agentsrt.agents import wire
 from agentsrt.agents.agent import Agent
+from agentsrt.agents.chat.results import MAX_LISTED, SessionInfo
 from agentsrt.agents.client.address import Address
 from agentsrt.agents.client.calls import Calls, StreamingCall, Stub
 from agentsrt.agents.client.errors import ClientConnectionError
 from agentsrt.agents.client.link import Link, Outgoing
-from agentsrt.agents.client.sessions import MAX_LISTED, SessionInfo
 from agentsrt.agents.client.waiting import background
 from agentsrt.runtime.errors import CopyError
 
@@ -64,7 +64,7 @@ class AgentClient(Generic[A_co]):
     ) -> None:
         self._inbox = _Inbox(address, reconnect_timeout)
         self._link = self._inbox.link
-        self._state_type = Any if agent is None else agent._state_type
+        self._state_type = Any if agent is None else agent._agentsrt_state_type
         self._call_timeout = call_timeout
         self._stub = Stub(agent, self.call)
 

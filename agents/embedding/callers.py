@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import trio
 
+from agentsrt.runtime.waiting import resolved
 from agentsrt.runtime.world import World
 
 T = TypeVar("T")
@@ -41,8 +42,7 @@ class AsyncioCaller:
         import asyncio
 
         async def run(*args: Any, **kwargs: Any) -> Any:
-            result = function(*args, **kwargs)
-            return await result if inspect.isawaitable(result) else result
+            return await resolved(function(*args, **kwargs))
 
         def start(*args: Any, **kwargs: Any) -> Future[Any]:
             call = run(*args, **kwargs)

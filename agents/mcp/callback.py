@@ -1,7 +1,6 @@
 """The request that brings a user back from signing in."""
 
 import hmac
-import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from urllib.parse import quote, unquote, urlsplit
@@ -16,6 +15,7 @@ from agentsrt.agents.mcp.link import Link, load_sdk
 from agentsrt.agents.mcp.records import Registry, RemoteServer
 from agentsrt.agents.public_url import configured_public_url
 from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.waiting import resolved
 
 MAX_REASON_LENGTH = 200
 
@@ -40,8 +40,7 @@ class CallbackPage:
 
     async def render(self, result: McpSignInResult) -> Response:
         if self.custom_handler is not None:
-            response = self.custom_handler(result)
-            return await response if inspect.isawaitable(response) else response
+            return await resolved(self.custom_handler(result))
         if result.error is None:
             if self.success_redirect:
                 return RedirectResponse(self.success_redirect, 302)

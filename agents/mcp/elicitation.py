@@ -1,6 +1,5 @@
 """A server's question for the user, and the app's answer to it."""
 
-import inspect
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import trio
 from agentsrt.agents import wire
 from agentsrt.agents.mcp.tools import input_problem
 from agentsrt.runtime.diagnostics.logs import log
+from agentsrt.runtime.waiting import resolved
 
 ANSWER_TIMEOUT = 600
 
@@ -35,8 +35,7 @@ async def answer(handler: Handler, question: McpElicitation) -> dict[str, Any]:
     """The result for the server. If the handler fails, the question counts as cancelled."""
     try:
         with trio.fail_after(ANSWER_TIMEOUT):
-            given = handler(question)
-            fields = await given if inspect.isawaitable(given) else given
+            fields = await resolved(handler(question))
         if fields is None:
             return {"action": "decline"}
         if question.schema is None:

@@ -12,7 +12,7 @@ import trio
 from agentsrt.agents.mcp.elicitation import ANSWER_TIMEOUT, Handler, McpElicitation, answer
 from agentsrt.agents.mcp.records import RemoteServer, StdioServer, redacted
 from agentsrt.agents.mcp.status import Catalogue, McpError, McpServer, ServerState
-from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.context import ActorContext, instance_of, start_task
 from agentsrt.runtime.foreign import run_blocking
 from agentsrt.scheduler.failures import doubled
 
@@ -102,8 +102,8 @@ class Link:
         if self._is_closed:
             return
         self.halt("connecting")
-        self._task = trio.CancelScope()
-        self._ctx.spawn(self._run, self._task, name="MCP connection", keep_awake=False)
+        self._task = task = trio.CancelScope()
+        start_task(self._ctx, lambda: self._run(task), "MCP connection", keep_awake=False)
 
     def halt(self, state: ServerState, error: str | None = None) -> None:
         if self._task is not None:
@@ -195,7 +195,7 @@ class Link:
         for patience, timeout in self._timeouts.items():
             patience.relative_deadline = ANSWER_TIMEOUT + timeout
         try:
-            return await answer(self.on_elicitation, question)
+            return await instance_of(self._ctx).tasks.adopt(answer(self.on_elicitation, question))
         finally:
             self._questions -= 1
             for patience, timeout in self._timeouts.items() if not self._questions else ():

@@ -15,6 +15,7 @@ from agentsrt.agents import wire
 from agentsrt.agents.models.interface import ToolSpec
 from agentsrt.agents.tools import schema as tool_schema
 from agentsrt.runtime.calls.signatures import Signature
+from agentsrt.runtime.waiting import resolved
 
 Input = dict[str, Any]
 NeedsApproval = bool | Callable[[Input], bool | Awaitable[bool]]
@@ -75,14 +76,14 @@ class Tool:
     async def run(self, input: Input) -> Any:
         if self._execute is None:
             raise RuntimeError(f"{self.name} runs in the client, so the server cannot run it.")
-        return await _settled(self._execute(self._checked(input)))
+        return await resolved(self._execute(self._checked(input)))
 
     def _checked(self, input: Input) -> Input:
         return input
 
     async def _asks_first(self, input: Input) -> bool:
         asks = self._needs_approval
-        return bool(await _settled(asks(input)) if callable(asks) else asks)
+        return bool(await resolved(asks(input)) if callable(asks) else asks)
 
     def _spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description, self.parameters)
@@ -212,7 +213,3 @@ def declared_tools(owner: object) -> list[Tool]:
 
 def _call_by_name(function: Callable[..., Any], input: Input) -> Any:
     return function(**input)
-
-
-async def _settled(result: Any) -> Any:
-    return await result if inspect.isawaitable(result) else result

@@ -199,7 +199,7 @@ class AcpEndpoint(Endpoint):
             if prompt is not None and prompt.socket_id == socket.id:
                 self._cancel(prompt)
         elif (turn := self._hub.turns.get(question.session_id, question.turn_id)) is not None:
-            self._hub.approve(turn, question.call_id, approved)
+            self._hub.conversation(turn.conversation_id).approve(question.call_id, approved)
 
     def _cancel(self, prompt: OpenPrompt) -> None:
         if (turn := self._hub.turns.get(prompt.session_id, prompt.turn_id)) is not None:
@@ -276,7 +276,9 @@ class AcpEndpoint(Endpoint):
 
         def refuse() -> None:
             for call_id in unanswerable():
-                self._hub.give_result(turn, call_id, None, NO_CLIENT_TOOLS)
+                self._hub.conversation(turn.conversation_id).give_result(
+                    call_id, None, NO_CLIENT_TOOLS
+                )
 
         if turn.channel == self._key and turn.awaits_input and unanswerable():
             self._hub.soon(refuse)

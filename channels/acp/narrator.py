@@ -61,8 +61,8 @@ class Narrator:
     def begin(self, session_id: str) -> None:
         """For a session's first follower: all that there is so far is no news."""
         self.forget(session_id)
-        self._note_known(session_id, self._hub.message_ids(session_id))
-        for message in self._hub.messages_with_open_calls(session_id):
+        self._note_known(session_id, self._hub.conversation(session_id).message_ids())
+        for message in self._hub.conversation(session_id).messages_with_open_calls():
             self._note(session_id, message.id, _phases(message))
         if (live := self._hub.live_response(session_id)) is not None and live.chunks:
             self._note(session_id, live.message_id, _phases(live.message()))
@@ -73,13 +73,13 @@ class Narrator:
         live = self._hub.live_response(session_id)
         return [
             live.message() if live and live.message_id == message.id else message
-            for message in self._hub.messages(session_id)
+            for message in self._hub.conversation(session_id).messages
         ]
 
     def under_way(self, session_id: str, replayed: set[str]) -> Iterator[Update]:
         """What later updates build on: the open calls, and the running response so far."""
         live = self._hub.live_response(session_id)
-        for message in self._hub.messages_with_open_calls(session_id):
+        for message in self._hub.conversation(session_id).messages_with_open_calls():
             if message.id not in replayed and not (live and live.message_id == message.id):
                 yield from map(updates.new_call, updates.open_calls(message))
         if live is not None and live.message_id not in replayed:

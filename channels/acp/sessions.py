@@ -6,10 +6,10 @@ from collections.abc import Container
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH
-from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION
+from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
+from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH, Message
+from agentsrt.agents.chat.results import MAX_LISTED, SessionInfo
 from agentsrt.channels.acp import rpc
-from agentsrt.channels.conversations import MAX_LISTED, ConversationInfo
 from agentsrt.runtime.storage.sql import Table
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Sessions:
 
     def page(self, cwd: str | None, start: int) -> dict[str, Any]:
         found: list[dict[str, Any]] = []
-        candidates = self._hub.conversations.newest(MAX_LISTED, start)
+        candidates = self._hub.registry.page(MAX_LISTED, start)
         for offset, conversation in enumerate(candidates, start):
             if (entry := self._entry(conversation, cwd)) is None:
                 continue
@@ -73,9 +73,9 @@ class Sessions:
         more = {"nextCursor": str(start + MAX_LISTED)} if len(candidates) == MAX_LISTED else {}
         return {"sessions": found, **more}
 
-    def _entry(self, conversation: ConversationInfo, wanted: str | None) -> dict[str, Any] | None:
+    def _entry(self, conversation: SessionInfo, wanted: str | None) -> dict[str, Any] | None:
         cwd = self._cwd(conversation.id) or NO_DIRECTORY
-        if wanted not in (None, cwd) or (first := self._hub.first_message(conversation.id)) is None:
+        if wanted not in (None, cwd) or (first := self._first_message(conversation.id)) is None:
             return None
         entry = {"sessionId": conversation.id, "cwd": cwd}
         if first.role == "user" and (title := " ".join(first.text[:MAX_TITLE_LENGTH].split())):
@@ -84,10 +84,14 @@ class Sessions:
             entry["updatedAt"] = datetime.fromtimestamp(conversation.updated_at, UTC).isoformat()
         return entry
 
+    def _first_message(self, session_id: str) -> Message | None:
+        conversation = self._hub.conversation(session_id)
+        return next(map(conversation.get_message, conversation.message_ids()), None)
+
     def _cwd(self, session_id: str) -> str | None:
         rows = self._table.read("SELECT cwd FROM agentsrt_acp_sessions WHERE id = ?", session_id)
         return rows[0][0] if rows else None
 
     def _is_conversation(self, session_id: str) -> bool:
-        known = self._hub.conversations.get(session_id)
+        known = self._hub.registry.get(session_id)
         return known is not None or session_id == DEFAULT_CONVERSATION

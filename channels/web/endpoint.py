@@ -1,8 +1,8 @@
 """The Web channel inside one instance: who follows which conversation, and what they are sent."""
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
 from agentsrt.agents.chat.messages.message import Message
-from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION
 from agentsrt.channels.base import Endpoint
 from agentsrt.channels.hub import Hub
 from agentsrt.channels.responses import ResponseStream

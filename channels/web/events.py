@@ -71,7 +71,7 @@ def _apply(
         case frames.Reset():
             if event.handoff:
                 raise ValueError("A reset keeps nothing. Send the handoff as the next message.")
-            hub.reset(conversation_id)
+            hub.conversation(conversation_id).clear_messages()
     return created
 
 
@@ -84,7 +84,7 @@ def _turn(hub: Hub, conversation_id: str, turn_id: str) -> ChannelTurn:
 def _approve(hub: Hub, turn: ChannelTurn, event: frames.ApprovalResponse) -> None:
     for call in hub.open_calls(turn):
         if call["state"] == APPROVAL_REQUESTED and call["approval"]["id"] == event.approval_id:
-            hub.approve(turn, call["toolCallId"], event.approved)
+            hub.conversation(turn.conversation_id).approve(call["toolCallId"], event.approved)
             return
     raise ValueError("The turn is not waiting for that approval.")
 
@@ -100,4 +100,4 @@ def _give_result(
     result = event.result
     wire.check_depth(result.output, "A tool's output", MAX_VALUE_DEPTH)
     error = None if result.ok else result.error_text or DEFAULT_TOOL_ERROR
-    hub.give_result(turn, event.tool_call_id, result.output, error)
+    hub.conversation(turn.conversation_id).give_result(event.tool_call_id, result.output, error)

@@ -4,8 +4,9 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
 from agentsrt.agents.chat.messages.message import INPUT_AVAILABLE, Message
-from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION
+from agentsrt.agents.chat.results import MAX_LISTED
 from agentsrt.channels.hub import Hub
 from agentsrt.channels.responses import ResponseStream
 from agentsrt.channels.web.spelling import Json, present, spell_chunk, spell_message, spell_turn
@@ -28,21 +29,23 @@ class View:
     def messages(self, conversation_id: str) -> list[Json]:
         """Without what the running response adds, since the client applies its chunks on top."""
         hub = self._hub
-        by_id = {each.id: each for each in hub.messages(conversation_id)}
+        by_id = {each.id: each for each in hub.conversation(conversation_id).messages}
         live = hub.live_response(conversation_id)
         if live is not None and self.is_streaming(conversation_id, live.message_id):
             if live.is_continuation:
                 by_id[live.base.id] = live.base
             else:
                 by_id.pop(live.message_id, None)
-        by_id |= {each.id: each for each in hub.waiting_messages(conversation_id)}
+        by_id |= {each.id: each for each in hub.conversation(conversation_id).queued_messages()}
         return [self.message(conversation_id, each) for each in by_id.values()]
 
     def turns(self, conversation_id: str) -> list[Json]:
         return [spell_turn(turn) for turn in self._hub.turns.open(conversation_id)]
 
     def conversations(self) -> list[Json]:
-        parents = {each.id: each.parent for each in self._hub.conversations.newest()}
+        parents = {
+            each.id: each.parent_session_id for each in self._hub.registry.page(MAX_LISTED, 0)
+        }
         parents.setdefault(DEFAULT_CONVERSATION, None)
         return [
             present(id=id, parent=parent, busy=self._is_busy(id)) for id, parent in parents.items()
@@ -70,7 +73,7 @@ class View:
 
     def _owner(self, conversation_id: str, tool: str) -> str | None:
         call = {"type": f"tool-{tool}", "toolCallId": "", "state": INPUT_AVAILABLE}
-        if not self._hub.awaits_client(conversation_id, call):
+        if not self._hub.conversation(conversation_id).awaits_client(call):
             return None
         begun = [turn for turn in self._hub.turns.open(conversation_id) if turn.response_ids]
         return begun[-1].started_by.id if begun and begun[-1].started_by else None

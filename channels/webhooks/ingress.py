@@ -8,8 +8,8 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
 from agentsrt.agents.chat.messages.message import Message
-from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION
 from agentsrt.channels.base import Channel, Endpoint, Match
 from agentsrt.channels.hub import Hub
 from agentsrt.channels.identity import Identity, Participant

@@ -9,7 +9,12 @@ import apsw
 import trio
 
 from agentsrt.runtime.backend.disk import Disk
-from agentsrt.runtime.backend.interface import ROWS_SEARCHED_AT_ONCE, StoredActor, is_found_by
+from agentsrt.runtime.backend.interface import (
+    FORMAT_VERSION,
+    ROWS_SEARCHED_AT_ONCE,
+    StoredActor,
+    is_found_by,
+)
 from agentsrt.runtime.backend.wal_file import NewerFormatError, WalFile
 from agentsrt.runtime.errors import DataFolderError
 from agentsrt.runtime.identity import ActorId
@@ -60,11 +65,18 @@ class Catalogue:
             raise DataFolderError(
                 f"Cannot open {path}: {error}. Restore it from a backup if it is damaged."
             ) from error
+        self.is_outdated: bool = self._file.connection.pragma("user_version") < FORMAT_VERSION
         self._changes = 0
         self._durable_changes = 0
         self._last_sync_failed = False
         self._syncing = trio.Lock()
         self._checkpoint_done: trio.Event | None = None
+
+    async def upgrade(self) -> None:
+        """An earlier release then refuses the whole folder, rather than one actor at a time."""
+        await self._change(f"PRAGMA user_version = {FORMAT_VERSION}", ())
+        await self.sync()
+        self.is_outdated = False
 
     async def find(self, actor: ActorId) -> StoredActor | None:
         query = f"SELECT {_COLUMNS} FROM actors WHERE id = ?"

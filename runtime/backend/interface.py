@@ -10,7 +10,8 @@ import msgspec
 from agentsrt.runtime.errors import UnreadableStorageError, caused_by
 from agentsrt.runtime.identity import ActorId
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Of a new file. An older file gets it with its migration, after which older releases refuse it."""
 """Stamped on every file. It covers the tables of every layer."""
 
 ROWS_SEARCHED_AT_ONCE = 1000

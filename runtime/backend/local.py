@@ -62,6 +62,8 @@ class LocalBackend:
                     log_error("catalogue:close_failed", error)
 
     async def acquire(self, actor: ActorId, *, create: bool) -> Lease | None:
+        if self._catalogue.is_outdated:  # Not on opening: a mere look leaves the folder as it is.
+            await self._catalogue.upgrade()
         # An actor that is about to be erased must not be opened, or it would write to no file.
         if self._has_doomed_files or self._deleting.locked():
             async with self._deleting:

@@ -140,7 +140,7 @@ class WalFile:
         connection.pragma("synchronous", "off")
         with connection:
             connection.execute(schema)
-            self._stamp()
+            connection.pragma("user_version", FORMAT_VERSION)
         connection.pragma("synchronous", "normal")
 
     def _log_is_spent(self) -> bool:
@@ -149,7 +149,8 @@ class WalFile:
         return frames == folded
 
     def _stamp(self) -> None:
-        self.connection.pragma("user_version", FORMAT_VERSION)
+        """Gives the log a frame. The version stays as it is, since only a migration raises it."""
+        self.connection.pragma("user_version", self.connection.pragma("user_version"))
 
     def _note_commit(self, _connection: apsw.Connection, _schema: str, frames: int) -> int:
         self._frames = frames

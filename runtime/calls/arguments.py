@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from agentsrt.runtime.calls.copying import pack, remote_copy, unpack
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.errors import ConnectionLostError, CopyError, LimitError, OverloadedError
 from agentsrt.runtime.settings import Settings
-from agentsrt.runtime.waiting import Nudge, Reply
+from agentsrt.runtime.waiting import Nudge, Reply, resolved
 
 if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
@@ -122,9 +121,7 @@ class Callbacks:
             if self._caller is not None:
                 self._caller.check_outward()
             args, kwargs = arguments.unpack(Signature.of_callable(function), None, None)
-            result = function(*args, **kwargs)
-            if inspect.isawaitable(result):
-                result = await result
+            result = await resolved(function(*args, **kwargs))
             packed = pack_within(result, self._settings)
         except Exception as error:
             copy = remote_copy(error)

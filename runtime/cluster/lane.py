@@ -15,6 +15,7 @@ import trio
 from agentsrt.runtime.calls.stubs import Route
 from agentsrt.runtime.cluster.handshake import UnreachableError
 from agentsrt.runtime.cluster.outbound import Outbound
+from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.errors import ConnectionLostError, OverloadedError, caused_by
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.mailbox import Event
@@ -62,7 +63,7 @@ class Lane:
         if len(self._waiting) + len(self._sent) >= node.settings.max_pending_events or (
             self._bytes and size and self._bytes + size > node.settings.max_pending_bytes
         ):
-            node.counters.count("overloads", "events")
+            node.instruments.tell(Instrument.overloaded, "events")
             parcel.reply.reject(OverloadedError())
             return
         self._bytes += size

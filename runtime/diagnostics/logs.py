@@ -4,11 +4,18 @@ The level of the standard logger "agentsrt" decides what is logged, so an embedd
 hears only warnings until it asks for more, and a muted event costs next to nothing.
 """
 
+from __future__ import annotations
+
 import logging
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from agentsrt.runtime.diagnostics.instrument import Instrument, Instruments
+
+if TYPE_CHECKING:
+    from agentsrt.runtime.identity import ActorId
+    from agentsrt.runtime.instance.endings import Fate
 
 LOGGER_NAME = "agentsrt"
 _standard = logging.getLogger(LOGGER_NAME)
@@ -17,8 +24,7 @@ _RESERVED = frozenset(["event", "level", "timestamp", "self", "method_name"])
 
 diverted = threading.local()
 """While its `to` is set, that function gets this thread's events instead."""
-listeners: list[Callable[[int, str, dict[str, Any]], None]] = []
-"""Each also gets every event, muted or not."""
+_instruments = Instruments()
 
 
 class Entry(dict[str, Any]):
@@ -30,8 +36,7 @@ class Entry(dict[str, Any]):
 
 
 def log(level: int, event: str, /, **fields: Any) -> None:
-    for listener in listeners:
-        listener(level, event, fields)
+    _instruments.tell(Instrument.logged, level, event, fields)
     if (divert := getattr(diverted, "to", None)) is not None:
         divert(level, event, fields)
         return
@@ -50,3 +55,9 @@ def log(level: int, event: str, /, **fields: Any) -> None:
 
 def log_error(event: str, error: BaseException, /, **fields: Any) -> None:
     log(logging.ERROR, event, exc_info=error, **fields)
+
+
+class EndingLog(Instrument):
+    def instance_ended(self, actor: ActorId, fate: Fate) -> None:
+        level = logging.DEBUG if fate.graceful else logging.INFO
+        log(level, "instance:end", actor=str(actor), reason=fate.reason)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import trio
 from msgspec.structs import replace
 
+from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.storage.records import StoredAlarm
 from agentsrt.runtime.waiting import Nudge, Reply
@@ -109,7 +110,7 @@ class AlarmRunner:
             self._in_handler = False
 
     def _conclude(self, *, failed: bool) -> None:
-        self._instance.node.counters.count("alarms", "error" if failed else "completed")
+        self._instance.node.instruments.tell(Instrument.alarm_ran, self._instance.id, failed)
         record = self._instance.records.alarm
         alarm = record.get()
         if alarm is None or not _is_attempt(alarm):

@@ -12,6 +12,7 @@ import apsw
 import trio
 
 from agentsrt.runtime.backend.interface import DAMAGE, FencedError, Lease, damaged
+from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.diagnostics.visits import Visits
 from agentsrt.runtime.errors import (
     AbortedError,
@@ -127,7 +128,8 @@ class Committer:
                 await lease.compact(self.database.lend())
         committed_at = trio.current_time()
         await lease.make_durable()
-        instance.node.counters.sync_seconds.add(trio.current_time() - committed_at)
+        took = trio.current_time() - committed_at
+        instance.node.instruments.tell(Instrument.commit_synced, instance.id, took)
         if self._discarding:
             return
         if self.visits.waiting:

@@ -57,6 +57,10 @@ class Fate(msgspec.Struct, frozen=True):
         return next(label for kind, label in _LABELS.items() if isinstance(self.error, kind))
 
     @property
+    def reason(self) -> str:
+        return "idle or stopping" if self.graceful else str(self.error)
+
+    @property
     def outward_error(self) -> Exception:
         """What is met at a stub or connection, as opposed to at storage."""
         return errors.ScriptUpgradedError() if self.runs_on else errors.again(self.error)

@@ -17,6 +17,7 @@ import trio
 from agentsrt.runtime import errors
 from agentsrt.runtime.calls.stubs import do_nothing
 from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.diagnostics.logs import log, log_error
 from agentsrt.runtime.instance.alarm import AlarmRunner
 from agentsrt.runtime.instance.committer import Committer
@@ -27,6 +28,7 @@ from agentsrt.runtime.instance.input_gate import InputGate
 from agentsrt.runtime.instance.mailbox import Event, Mailbox
 from agentsrt.runtime.instance.output_gate import Drop, OutputGate, Release
 from agentsrt.runtime.instance.tasks import Tasks
+from agentsrt.runtime.storage.migrations import migrate
 from agentsrt.runtime.storage.records import Records
 from agentsrt.runtime.web_socket import WebSockets
 
@@ -80,7 +82,7 @@ class Instance:
         """Pass a frame or a call through the output gate."""
         self.check_outward()
         if self.output.held_count >= self.settings.max_held_outputs:
-            self.node.counters.count("overloads", "outputs")
+            self.node.instruments.tell(Instrument.overloaded, "outputs")
             raise errors.OverloadedError(
                 "Durable Object is overloaded. Too much output is waiting for a sync; "
                 "await storage.sync() now and then."
@@ -141,13 +143,18 @@ class Instance:
             if self.parent is not None:
                 self.parent.start_soon()
             try:
-                self.actor = self.node.class_named(self.id.class_name)(ActorContext(self))
+                cls = self.node.class_named(self.id.class_name)
+                migrate(cls, self.committer.database, self.records.schema_versions, str(self.id))
+                self.actor = cls(ActorContext(self))
+            except errors.UnreadableStorageError as error:
+                self.storage_failed(error)
+                raise
             except Exception as error:
                 self.reset_now(reset_by(error))
         await self.run_alone(self.actor.prepare_instance)
         self.check_storage()
         self.started = True
-        self.node.counters.starts += 1
+        self.node.instruments.tell(Instrument.instance_started, self.id)
         self.note("start", None)
 
     def start_soon(self) -> None:
@@ -209,13 +216,13 @@ class Instance:
 
     def end(self, fate: Fate) -> None:
         if self.fate is None:
-            self._meet(fate)
+            self._end_now(fate)
 
     def storage_failed(self, error: Exception) -> None:
         """Unlike other resets, this can still strike while a graceful ending commits."""
         self._log_storage_error("storage:error", error)
         if self.fate is None or self.fate.graceful:
-            self._meet(Fate(error))
+            self._end_now(Fate(error))
 
     def _log_storage_error(self, event: str, error: Exception) -> None:
         # A database that is down fails every call. Tracebacks would only bury that.
@@ -225,14 +232,11 @@ class Instance:
                 return
         log_error(event, error, actor=str(self.id))
 
-    def _meet(self, fate: Fate) -> None:
+    def _end_now(self, fate: Fate) -> None:
         self.fate = fate
         self.node.capacity.note_end(self)
-        self.node.counters.count("endings", fate.label)
-        level = logging.DEBUG if fate.graceful else logging.INFO
-        reason = "idle or stopping" if fate.graceful else str(fate.error)
-        log(level, "instance:end", actor=str(self.id), reason=reason)
-        self.note("end", reason)
+        self.node.instruments.tell(Instrument.instance_ended, self.id, fate)
+        self.note("end", fate.reason)
         loses_writes = not fate.graceful and not self.output.is_open
         loses_output = not fate.graceful and self.output.held_count > 0
         if self.has_storage:

@@ -16,6 +16,7 @@ import msgspec
 import trio
 
 from agentsrt.runtime.calls.copying import remote_copy
+from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.errors import OverloadedError, again
 from agentsrt.runtime.waiting import Reply
 
@@ -59,7 +60,7 @@ class Mailbox:
         if self.pending >= settings.max_pending_events or (
             held and event.size and held + event.size > settings.max_pending_bytes
         ):
-            instance.node.counters.count("overloads", "events")
+            instance.node.instruments.tell(Instrument.overloaded, "events")
             raise OverloadedError()
         self._pending_bytes += event.size
         self._queued.append(event)
@@ -115,7 +116,7 @@ class Mailbox:
             instance.note("deliver", event.label)
             if instance.fate is not None and not instance.fate.runs_on:
                 return
-            instance.node.counters.events += 1
+            instance.node.instruments.tell(Instrument.event_delivered, instance.id)
             result = await event.handler(instance)
         except BaseException as raised:
             if instance.fate and event.reply and trio.current_effective_deadline() == -inf:

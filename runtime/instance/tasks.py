@@ -1,10 +1,14 @@
-"""The tasks of one instance. Every piece of an actor's code runs in one of these."""
+"""The one place where an instance's work starts.
+
+Whatever runs an actor's code goes through `_drive`, which steps it behind the input gate and undoes
+a transaction that it awaits in. A task that is started any other way escapes both.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context, ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 import trio
@@ -15,6 +19,8 @@ from agentsrt.runtime.instance.endings import reset_by
 
 if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
+
+T = TypeVar("T")
 
 current_instance: ContextVar[Instance | None] = ContextVar("agentsrt.instance", default=None)
 
@@ -27,6 +33,11 @@ _NURSERY_LEFT_OPEN = (
 class BackgroundTask(msgspec.Struct, eq=False):
     name: str
     keeps_awake: bool
+    is_withdrawn: bool = False
+
+    def withdraw(self) -> None:
+        """Before its first step."""
+        self.is_withdrawn = True
 
 
 class Tasks:
@@ -46,7 +57,9 @@ class Tasks:
         """What a task from `start` begins with."""
         return self._context.copy()
 
-    def spawn(self, work: Callable[[], Awaitable[object]], name: str, keeps_awake: bool) -> None:
+    def spawn(
+        self, work: Callable[[], Awaitable[object]], name: str, keeps_awake: bool
+    ) -> BackgroundTask:
         """For the actor's background work, which keeps the context of the code that starts it."""
         limit = self._instance.settings.max_background_tasks
         if len(self.background) >= limit:
@@ -57,6 +70,17 @@ class Tasks:
         task = BackgroundTask(name, keeps_awake)
         self.background[task] = None
         self._nursery.start_soon(self._drive, lambda: self._run_background(task, work), name=name)
+        return task
+
+    def start_in(
+        self, nursery: trio.Nursery, work: Callable[[], Coroutine[Any, Any, None]], name: str
+    ) -> None:
+        """For work that must end with a part of the instance's, as a tool ends with its turn."""
+        nursery.start_soon(self._drive, work, name=name)
+
+    async def adopt(self, work: Coroutine[Any, Any, T]) -> T:
+        """For the actor's code in a task that a library started."""
+        return await self._instance.input.drive(work, self._instance.note_await)
 
     def cancel(self) -> None:
         self._nursery.cancel_scope.cancel()
@@ -95,7 +119,8 @@ class Tasks:
         self, task: BackgroundTask, work: Callable[[], Awaitable[object]]
     ) -> None:
         try:
-            if self._instance.fate is None or self._instance.fate.runs_on:
+            fate = self._instance.fate
+            if not task.is_withdrawn and (fate is None or fate.runs_on):
                 await work()
         except BaseException as raised:
             self.report("task:error", self.failure(raised), task=task.name)

@@ -1,11 +1,12 @@
-"""Makes the tables, and refuses those of a newer release."""
+"""Makes or upgrades the tables, and refuses those of a newer release."""
 
 from importlib.resources import files
 
 from agentsrt.runtime.postgres.connections import Connection
 from agentsrt.runtime.postgres.placement import ClusterError
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
+"""The tables are those of version 1. It says that actors' files may have data format 2."""
 OLDEST_SERVER = 15
 _CREATION_LOCK = int.from_bytes(b"agentsrt")
 
@@ -32,6 +33,9 @@ def prepare(connection: Connection) -> None:
     if (major := connection.info.server_version // 10_000) < OLDEST_SERVER:
         raise ClusterError(f"A cluster needs PostgreSQL {OLDEST_SERVER} or later, not {major}.")
     if exists(connection):
+        # Nodes of an earlier release check this at each renewal, and give their agents up.
+        upgrade = "UPDATE agentsrt.format SET version = %(new)s WHERE version < %(new)s"
+        connection.execute(upgrade, {"new": SCHEMA_VERSION})
         return
     with connection.transaction():
         connection.execute("SELECT pg_advisory_xact_lock(%s)", (_CREATION_LOCK,))

@@ -8,7 +8,7 @@ atomic, with nothing for that code to do.
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import apsw
 import trio
@@ -35,6 +35,11 @@ _AWAITED = (
 )
 
 
+class _Savepoint(NamedTuple):
+    if_kept: list[Callable[[], None]]
+    if_undone: list[Callable[[], None]]
+
+
 class Database:
     def __init__(
         self,
@@ -52,10 +57,10 @@ class Database:
         self._trusted = False
         self._refusal: str | None = None
         self._fence: Exception | None = None
-        # One list for each open savepoint: what to do if its writes are kept.
-        self._savepoints: list[list[Callable[[], None]]] = []
+        self._savepoints: list[_Savepoint] = []
         self._savepoint_task: trio.lowlevel.Task | None = None
         self._tasks_that_awaited: set[trio.lowlevel.Task] = set()
+        self.on_new_table: Callable[[], None] = lambda: None
         self.dirty = False
         self.undo_count = 0
         """Rises whenever writes are undone, so that a cache can tell it may be stale."""
@@ -92,7 +97,7 @@ class Database:
         self.run("SAVEPOINT block")
         task = self._savepoint_task = trio.lowlevel.current_task()
         outermost = not self._savepoints
-        self._savepoints.append([])
+        self._savepoints.append(_Savepoint([], []))
         try:
             yield
             self._check_usable()
@@ -104,15 +109,23 @@ class Database:
             if outermost:
                 self._tasks_that_awaited.discard(task)
         self.run("RELEASE block")
-        for action in self._savepoints.pop():
+        released = self._savepoints.pop()
+        for action in released.if_undone:
+            self.when_undone(action)
+        for action in released.if_kept:
             self.when_kept(action)
 
     def when_kept(self, action: Callable[[], None]) -> None:
         """Do something once no savepoint can undo the writes so far, or never if one does."""
         if self._savepoints:
-            self._savepoints[-1].append(action)
+            self._savepoints[-1].if_kept.append(action)
         else:
             action()
+
+    def when_undone(self, action: Callable[[], None]) -> None:
+        """Take back a change in memory if a savepoint that is open now is undone. Latest first."""
+        if self._savepoints:
+            self._savepoints[-1].if_undone.append(action)
 
     def note_await(self) -> None:
         """Undo any open savepoint, whose task is waiting, before others' writes can join it."""
@@ -208,10 +221,12 @@ class Database:
         return SqlError(f"SQL query failed: {detail}")
 
     def _undo_savepoint(self) -> None:
-        self._savepoints.pop()
+        undone = self._savepoints.pop()
         self.undo_count += 1
         self._execute("ROLLBACK TO block", (), trusted=True)
         self._execute("RELEASE block", (), trusted=True)
+        for action in reversed(undone.if_undone):
+            action()
 
     def _end_transaction(self, verb: str) -> None:
         self._trusted = True

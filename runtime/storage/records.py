@@ -1,4 +1,4 @@
-"""The runtime's own facts about an actor, stored so that they commit with the actor's writes."""
+"""The runtime's own records of an actor, stored so that they commit with the actor's writes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
@@ -63,6 +63,7 @@ class Records:
         self.alarm = Record(run, "alarm", StoredAlarm)
         self.auto_response = Record(run, "auto_response", tuple[str, str])
         self.facet_deletions = Record(run, "facet_deletions", list[FacetDeletion])
+        self.schema_versions = Record(run, "schema_versions", dict[str, int])
 
 
 class RecordCache:

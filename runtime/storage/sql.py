@@ -76,19 +76,24 @@ class Table:
         self._schema = schema
 
     def read(self, query: str, *bindings: SqlValue) -> list[tuple[Any, ...]]:
-        """Run a statement that has nothing to do while the table is missing."""
+        """While the table is missing there are no rows."""
         if not self._database.has_table(self._name):
             return []
         return self._database.run_guarded(query, bindings)
 
+    def change(self, query: str, *bindings: SqlValue) -> list[tuple[Any, ...]]:
+        """Run an UPDATE or a DELETE, which has nothing to do while the table is missing."""
+        return self.read(query, *bindings)
+
     def write(self, query: str, *bindings: SqlValue) -> list[tuple[Any, ...]]:
-        """Run one statement."""
+        """Run one statement, making the table first if need be."""
         try:
             return self._database.run_guarded(query, bindings)
         except SqlError:
             if self._database.has_table(self._name):
                 raise
         self._sql.exec(self._schema)
+        self._database.on_new_table()
         return self._database.run_guarded(query, bindings)
 
 

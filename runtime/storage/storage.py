@@ -40,6 +40,10 @@ class Storage:
         """Call `action` now or, inside `transaction()`, when the block ends without an error."""
         self._database.when_kept(action)
 
+    def when_undone(self, action: Callable[[], None]) -> None:
+        """Call `action`, which must not use storage, if a `transaction()` now open is undone."""
+        self._database.when_undone(action)
+
     @property
     def undo_count(self) -> int:
         """Rises when writes are undone or deleted wholesale: a cache of storage is then stale."""

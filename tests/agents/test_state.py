@@ -199,7 +199,11 @@ def test_the_state_type_is_found_through_generic_bases_or_the_initial_state():
     class Inferred(Agent):
         initial_state = Point()
 
-    assert (Leaf._state_type, Heir._state_type, Inferred._state_type) == (Count, Count, Point)
+    assert (
+        Leaf._agentsrt_state_type,
+        Heir._agentsrt_state_type,
+        Inferred._agentsrt_state_type,
+    ) == (Count, Count, Point)
 
 
 async def test_no_depth_of_state_locks_other_clients_out(machine):

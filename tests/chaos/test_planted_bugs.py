@@ -56,9 +56,9 @@ def test_a_dead_server_tool_that_blocks_recovery(monkeypatch):
 
 def test_a_recovery_that_raises_and_ends_in_silence(monkeypatch):
     async def drop_the_turn(self, turn, error):
-        self._engine.run = None
-        self._engine.turns.delete(turn)
-        self._engine.turns.forget(turn)
+        self._store.run = None
+        self._store.queue.delete(turn)
+        self._store.queue.forget(turn)
 
     monkeypatch.setattr(Recovery, "step_failed", drop_the_turn)
     assert_found("recovery_that_raises", "vanished without an end")

@@ -4,10 +4,12 @@ import pytest
 import trio
 
 from agentsrt.runtime import errors
+from agentsrt.runtime.context import part_of
 from agentsrt.runtime.instance.endings import Ending
 from agentsrt.scheduler.jobs import Handler
 from agentsrt.scheduler.retry import RetryOptions
 from agentsrt.scheduler.runner import BACKLOG
+from agentsrt.scheduler.scheduler import Scheduler
 from support.machine import settle
 from support.scheduling import RESETS, forever, nothing, raising
 
@@ -197,10 +199,10 @@ async def test_a_higher_layers_job_is_hidden_and_can_be_due_after_a_reset(bench)
         ran.append((bench.elapsed, job.key, job.data))
 
     async def start(actor):
-        actor._scheduler.jobs.register("turn", Handler(run))
+        part_of(actor.ctx, Scheduler).jobs.register("turn", Handler(run))
 
     def plan(a):
-        now, jobs = a.ctx.now(), a._scheduler.jobs
+        now, jobs = a.ctx.now(), part_of(a.ctx, Scheduler).jobs
         jobs.put("turn", "urgent", now + 500, "text", after_reset=now)
         jobs.put("turn", "calm", now + 100)
         jobs.put("turn", "removed", now + 50)

@@ -7,7 +7,7 @@ there with no answer may have run, and runs again only if its tool says that is 
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.failures import as_error
@@ -32,8 +32,8 @@ class _Paused(Exception):
     pass
 
 
-class Overseer(Protocol):
-    """Each may raise `Stop`."""
+class Overseer:
+    """Sees that an execution is still wanted. Each method may raise `Stop`."""
 
     def before_call(self, execution: Execution) -> None: ...
 

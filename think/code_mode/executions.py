@@ -6,16 +6,19 @@ after a crash, whether or not a client is there.
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import trio
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.conversation import report_outcome, resume_in
 from agentsrt.agents.chat.messages.tool_states import DENIED, cut
-from agentsrt.agents.chat.turns.driver import current_engine
 from agentsrt.agents.tools.running_call import is_outside_turn
-from agentsrt.scheduler.jobs import Handler, Job, Jobs
-from agentsrt.think.code_mode.attempt import failure
+from agentsrt.runtime.context import part_of
+from agentsrt.scheduler.jobs import Handler, Job
+from agentsrt.scheduler.scheduler import Scheduler
+from agentsrt.think.code_mode.attempt import Overseer, failure
 from agentsrt.think.code_mode.journal import Execution, Journal, Output
 from agentsrt.think.code_mode.tool import ExecuteTool
 from agentsrt.think.sandbox.limits import MAX_ERROR_CHARS
@@ -27,12 +30,15 @@ MAX_RESUMES = 10
 CHECK_INTERVAL = 30
 
 
-class Executions:
-    def __init__(self, agent: Any) -> None:
+class Executions(Overseer):
+    def __init__(self, agent: Any, find_tool: Callable[[], Awaitable[object]]) -> None:
+        """`find_tool` gives the execute tool that a turn would have now."""
+        self._find_tool = find_tool
         self._agent = agent
         self._ctx = agent.ctx
         self._journal = Journal(agent.ctx)
-        self._jobs: Jobs = agent._scheduler.jobs
+        self._scheduler = part_of(agent.ctx, Scheduler)
+        self._jobs = self._scheduler.jobs
         self._resuming: dict[str, trio.Event] = {}
         self._jobs.register(KIND, Handler(self._pick_up))
 
@@ -87,9 +93,8 @@ class Executions:
     def _is_in_history(self, execution: Execution) -> bool:
         """What was cleared or regenerated away must not run, since nobody would see its outcome."""
         origin = execution.origin
-        engine = self._agent.conversation(origin.conversation_id)._engine
-        is_streaming = engine.run is not None and engine.run.fold.id == origin.message_id
-        return is_streaming or engine.transcript.get(origin.message_id) is not None
+        conversation = self._agent.conversation(origin.conversation_id)
+        return origin.message_id in (conversation.streaming_message_id, *conversation.message_ids())
 
     def _paused(self, id: str) -> Execution | None:
         execution = self._journal.get(id)
@@ -107,7 +112,7 @@ class Executions:
         return done
 
     def _plan_check(self, id: str) -> None:
-        restart = self._agent._scheduler.keep_alive.restart_time()
+        restart = self._scheduler.keep_alive.restart_time()
         self._jobs.put(KIND, id, self._ctx.now() + CHECK_INTERVAL, after_reset=restart)
 
     async def _pick_up(self, job: Job, attempt: int) -> None:
@@ -133,9 +138,9 @@ class Executions:
     async def _outcome(self, execution: Execution) -> Output:
         try:
             # To a tool, `self.session` must mean what it meant before the pause.
-            current_engine.set(self._agent.conversation(execution.origin.conversation_id)._engine)
+            resume_in(self._agent.conversation(execution.origin.conversation_id))
             is_outside_turn.set(True)
-            tool = await self._agent._execute_tool()
+            tool = await self._find_tool()
             if not isinstance(tool, ExecuteTool):
                 return failure(execution.id, "The agent no longer has the execute tool.")
             return await tool.attempt(self._ctx, execution, self)
@@ -148,7 +153,7 @@ class Executions:
         """One commit, so that the model hears of each outcome exactly once."""
         origin = execution.origin
         conversation = self._agent.conversation(origin.conversation_id)
-        conversation._replace_tool_output(origin.message_id, origin.call_id, output, go_on=True)
+        report_outcome(conversation, origin.message_id, origin.call_id, output)
         execution.conclude(output)
         self._journal.save(execution)
         self._jobs.remove(KIND, execution.id)

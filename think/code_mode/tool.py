@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from agentsrt.agents.current import get_current_agent
 from agentsrt.agents.tools.running_call import current_tool_call
 from agentsrt.agents.tools.tool import Input, Tool
-from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.context import ActorContext, find_part
 from agentsrt.think.code_mode.attempt import Attempt, Overseer
 from agentsrt.think.code_mode.functions import Function, collect
 from agentsrt.think.code_mode.journal import Execution, Journal, Output
@@ -66,7 +66,7 @@ class ExecuteTool(Tool):
             journal.prune()
         if execution.output is not None:
             return execution.output
-        output = await self.attempt(ctx, execution, getattr(agent, "_executions", None))
+        output = await self.attempt(ctx, execution, find_part(ctx, Overseer))
         execution.conclude(output)
         journal.save(execution)
         return output

@@ -11,6 +11,8 @@ from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH
 from agentsrt.agents.current import get_current_agent
 from agentsrt.agents.tools.running_call import current_tool_call, is_outside_turn
 from agentsrt.agents.tools.tool import Input, Tool
+from agentsrt.runtime.context import find_part
+from agentsrt.think.delegation.runs import AgentRuns
 
 if TYPE_CHECKING:
     from agentsrt.think.agent import Think
@@ -44,12 +46,12 @@ def agent_tool(
         validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
         if (mistake := next(validator.iter_errors(input), None)) is not None:
             raise ValueError(f"Invalid input: {mistake.message}")
-        parent: Any = get_current_agent().agent
-        if not hasattr(parent, "_agent_runs"):
+        parent = get_current_agent().agent
+        if parent is None or (runs := find_part(parent.ctx, AgentRuns)) is None:
             raise TypeError("An agent_tool can only be given to a Think agent.")
         call = current_tool_call()
         waiting_in = None if is_outside_turn.get() else call.conversation_id
-        result = await parent._agent_runs.run(
+        result = await runs.run(
             cls, task_text(input), _run_id(call.key), call.call_id, waiting_in, display_name
         )
         if result.status == "completed":

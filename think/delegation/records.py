@@ -5,9 +5,9 @@ from typing import Any, Literal
 import msgspec
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.results import Cursor
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.storage.sql import Table
-from agentsrt.think.follower import Cursor
 
 RunStatus = Literal["running", "completed", "error", "aborted", "interrupted"]
 

@@ -13,14 +13,17 @@ import trio
 from starlette.requests import Request
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.conversation import count_progress
 from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.chat.messages.tool_states import cut
+from agentsrt.agents.chat.results import Progress
 from agentsrt.agents.connections import Connection
 from agentsrt.runtime.actor import stored_name
+from agentsrt.runtime.context import part_of
 from agentsrt.runtime.errors import FacetDeletedError, LimitError, PlatformError, UnknownClassError
 from agentsrt.scheduler.failures import doubled
+from agentsrt.scheduler.scheduler import Scheduler
 from agentsrt.think.delegation.records import AgentRun, AgentToolResult, Records, RunStatus
-from agentsrt.think.follower import Progress
 
 if TYPE_CHECKING:
     from agentsrt.think.agent import Think
@@ -148,7 +151,7 @@ class AgentRuns:
 
     def _follow(self, run: AgentRun) -> None:
         if run.id not in self._following and (run.status == "running" or run.must_cancel):
-            release = self._agent._scheduler.keep_alive.hold(f"agent run {run.id}")
+            release = part_of(self._ctx, Scheduler).keep_alive.hold(f"agent run {run.id}")
             scope = self._following[run.id] = trio.CancelScope()
             self._ctx.spawn(
                 self._see_through, run, scope, release, name="agent run", keep_awake=False
@@ -233,12 +236,9 @@ class AgentRuns:
         run.cursor = progress.cursor
         units_before = run.events // CHUNKS_PER_UNIT_OF_PROGRESS
         self._publish(run, events)
-        if run.conversation_id is not None:  # So that the waiting turn does not look stuck.
-            turns = self._agent.conversation(run.conversation_id)._engine.turns
+        if run.conversation_id is not None:
             units = run.events // CHUNKS_PER_UNIT_OF_PROGRESS - units_before
-            if units and turns.head is not None and turns.head.has_begun:
-                turns.head.progress += units
-                turns.save(turns.head)
+            count_progress(self._agent.conversation(run.conversation_id), units)
 
     async def _collect(self, run: AgentRun, child: Think[Any]) -> None:
         submission = await child.inspect_submission(run.id)

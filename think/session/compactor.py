@@ -1,14 +1,15 @@
 """When a session is compacted, and what its history then looks like."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Container
 
 import trio
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
 from agentsrt.agents.chat.messages.message import Message
-from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION, Engine
+from agentsrt.agents.chat.turns.store import Store
 from agentsrt.runtime.diagnostics.logs import log_error
+from agentsrt.runtime.waiting import resolved
 from agentsrt.think.session.block_tools import blank_unloaded
 from agentsrt.think.session.blocks import Blocks
 from agentsrt.think.session.overlays import Overlay, Overlays, overlaid
@@ -23,14 +24,14 @@ ERROR_FRAME = "cf_agent_session_error"
 
 
 class Compactor:
-    def __init__(self, engine: Engine, blocks: Blocks) -> None:
-        self._engine = engine
-        self._transcript = engine.transcript
+    def __init__(self, store: Store, blocks: Blocks) -> None:
+        self._store = store
+        self._transcript = store.transcript
         self._blocks = blocks
         self._one_at_a_time = trio.Lock()
         self._is_check_due = False
         self._checked_version: int | None = None
-        self.overlays = Overlays(engine.ctx, engine.id)
+        self.overlays = Overlays(store.ctx, store.id)
         self.has_news = False
         self.function: CompactFunction | None = None
         self.threshold: int | None = None
@@ -46,8 +47,8 @@ class Compactor:
 
     def check_soon(self) -> None:
         if self.threshold is not None and not self._is_check_due:
-            with self._engine.logging_errors("session:compaction:error"):
-                self._engine.ctx.spawn(self._check, name="compaction")
+            with self._store.logging_errors("session:compaction:error"):
+                self._store.ctx.spawn(self._check, name="compaction")
                 self._is_check_due = True
 
     async def compact(self, *, forced: bool) -> bool:
@@ -64,9 +65,9 @@ class Compactor:
                 if deadline.cancelled_caught:
                     raise TimeoutError(f"The summary took over {COMPACTION_TIMEOUT} seconds.")
             except Exception as error:
-                if self._engine.ctx.has_ended or isinstance(error, MemoryError):
+                if self._store.ctx.has_ended or isinstance(error, MemoryError):
                     raise
-                log_error("session:compaction:error", error, actor=str(self._engine.ctx.id))
+                log_error("session:compaction:error", error, actor=str(self._store.ctx.id))
                 self._tell({"type": ERROR_FRAME, "error": wire.error_text(error)})
             self._checked_version = version
             return is_compacted
@@ -81,7 +82,7 @@ class Compactor:
         try:
             if forced or (self.threshold is not None and tokens > self.threshold):
                 self._tell_status("compacting", tokens)
-                await self._engine.ctx.storage.sync()  # The function may call the outside world.
+                await self._store.ctx.storage.sync()  # The function may call the outside world.
                 if is_compacted := await self._summarise(function):
                     tokens = await self._tokens()
         finally:
@@ -89,7 +90,7 @@ class Compactor:
         return is_compacted
 
     async def _summarise(self, function: CompactFunction) -> bool:
-        shown = self._window(self._engine.turns.waiting_ids())
+        shown = self._window(self._store.queue.ids_after_head())
         before = self._messages(shown)
         if (result := await function(self._messages(shown))) is None:
             return False
@@ -100,16 +101,16 @@ class Compactor:
             if message.role != "system"
         ]
         covered = [id for each, _ in chosen for id in _ids(each)]
-        run = self._engine.run
+        run = self._store.run
         if not covered or (run is not None and run.fold.id in covered):
             return False
         if not all(self._is_unchanged(*each) for each in chosen):
             return False
-        with self._engine.ctx.storage.transaction():
+        with self._store.ctx.storage.transaction():
             self.overlays.add(wire.well_formed(result.summary), covered)
             self._blocks.thaw()
         self.has_news = True
-        self._engine.emit("session:compacted", {"messages": len(covered)})
+        self._store.emit("session:compacted", {"messages": len(covered)})
         return True
 
     def _is_unchanged(self, shown: str | Overlay, message: Message) -> bool:
@@ -119,11 +120,10 @@ class Compactor:
 
     async def _tokens(self) -> int:
         prompt = await self._blocks.prompt()
-        messages = self.for_model(self._engine.turns.waiting_ids())
+        messages = self.for_model(self._store.queue.ids_after_head())
         if self.counter is None:
             return message_tokens(messages) + text_tokens(prompt)
-        count = self.counter(messages, prompt)
-        return await count if inspect.isawaitable(count) else count
+        return await resolved(self.counter(messages, prompt))
 
     def _shown(self, path: list[str]) -> list[str | Overlay]:
         return overlaid(path, self.overlays.newest_first(), self._is_system)
@@ -131,7 +131,7 @@ class Compactor:
     def _window(self, hidden: Container[str]) -> list[str | Overlay]:
         """The active path, as far back as the agent's byte budget reaches."""
         shown = self._shown([each for each in self._transcript.ids() if each not in hidden])
-        room = self._engine.agent.hydration_byte_budget
+        room = self._store.app.hydration_byte_budget
         for kept, each in enumerate(reversed(shown)):
             room -= self._transcript.size_of(each) if isinstance(each, str) else len(each.summary)
             if room < 0 and kept:
@@ -152,8 +152,8 @@ class Compactor:
         self._tell({"type": STATUS_FRAME, "phase": phase, **counts})
 
     def _tell(self, frame: dict[str, object]) -> None:
-        if self._engine.id == DEFAULT_CONVERSATION and not self._engine.ctx.has_ended:
-            self._engine.agent.broadcast(wire.to_json(frame))
+        if self._store.id == DEFAULT_CONVERSATION and not self._store.ctx.has_ended:
+            self._store.app.broadcast(wire.to_json(frame))
 
 
 def _ids(shown: str | Overlay) -> list[str]:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import cast
 
 from msgspec.structs import replace
 
-from agentsrt.agents.chat.agent import AIChatAgent
+from agentsrt.agents.chat.conversations import Conversations
 from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.chat.messages.tool_states import cut
-from agentsrt.agents.client.sessions import MAX_LISTED, SessionInfo
+from agentsrt.agents.chat.results import MAX_LISTED, SessionInfo
 from agentsrt.agents.tools.tool import Tool, tool
-from agentsrt.think.session.records import Records
+from agentsrt.runtime.context import ActorContext, part_of
 from agentsrt.think.session.search import MessageIndex, SearchHit
-from agentsrt.think.session.session import Session
+from agentsrt.think.session.session import Session, originals_up_to
 
 MAX_TOOL_HITS = 10
 MAX_TOOL_HIT_CHARS = 2000
@@ -25,11 +25,11 @@ MAX_TOOL_HIT_CHARS = 2000
 class SessionManager:
     """A session has a record once it is created, or once it is first used."""
 
-    def __init__(self, agent: AIChatAgent[Any]) -> None:
-        self._agent = agent
-        self._ctx = agent.ctx
-        self._records = Records(agent.ctx)
-        self._index = MessageIndex(agent.ctx)
+    def __init__(self, ctx: ActorContext) -> None:
+        self._ctx = ctx
+        self._conversations = part_of(ctx, Conversations)
+        self._registry = self._conversations.registry
+        self._index = MessageIndex(ctx)
 
     def create(
         self,
@@ -39,30 +39,28 @@ class SessionManager:
         source: str | None = None,
     ) -> SessionInfo:
         id = self._ctx.new_id()
-        self._records.create(id, name, parent_session_id, model, source)
+        self._registry.create(id, name, parent_session_id, model, source)
         return self._existing(id)
 
     def get(self, id: str) -> SessionInfo | None:
-        return self._records.get(id)
+        return self._registry.get(id)
 
     def list(self, limit: int = MAX_LISTED, offset: int = 0) -> builtins.list[SessionInfo]:
         """Last updated first."""
         if not 0 <= limit <= MAX_LISTED or not 0 <= offset < 2**63:
             raise ValueError(f"limit must be from 0 to {MAX_LISTED}, and offset a row's number.")
-        return self._records.page(limit, offset)
+        return self._registry.page(limit, offset)
 
     def rename(self, id: str, name: str) -> SessionInfo:
-        self._records.rename(id, name)
+        self._registry.rename(id, name)
         return self._existing(id)
 
     def delete(self, id: str) -> bool:
         """End its turns, and delete its messages and blocks. Returns whether it had a record."""
-        existed = self.get(id) is not None
-        self.get_session(id)._delete()
-        return existed
+        return self._conversations.delete(id)
 
     def get_session(self, id: str) -> Session:
-        return cast(Session, self._agent.conversation(id))
+        return cast(Session, self._conversations.get(id))
 
     def append(self, id: str, message: Message, parent_id: str | None = None) -> str:
         return self.get_session(id).append_message(message, parent_id)
@@ -88,24 +86,22 @@ class SessionManager:
 
     def fork(self, id: str, at_message_id: str, name: str) -> SessionInfo:
         """A new session with copies of the original messages up to this one, under new ids."""
-        transcript = self.get_session(id)._transcript
-        if not (path := transcript.path_to(at_message_id)):
+        if not (originals := originals_up_to(self.get_session(id), at_message_id)):
             raise LookupError(f"Session {id!r} has no message {at_message_id!r} to fork at.")
-        originals = (transcript.get_anywhere(each) for each in path)
-        return self._start_child(id, name, [replace(each, id="") for each in originals if each])
+        return self._start_child(id, name, [replace(each, id="") for each in originals])
 
     def compact_and_split(self, id: str, summary: str, name: str) -> SessionInfo:
         """Mark a session as ended, and start a child whose first message is the summary."""
         self._existing(id)
         opening = Message("", "assistant", [{"type": "text", "text": summary}])
         with self._ctx.storage.transaction():
-            self._records.end(id, "compaction")
+            self._registry.archive(id, "compaction")
             return self._start_child(id, name, [opening])
 
     def add_usage(self, id: str, input_tokens: int, output_tokens: int, cost: float = 0) -> None:
         if not math.isfinite(cost):
             raise ValueError(f"cost must be a finite number, not {cost}.")
-        self._records.add(id, 0, input_tokens, output_tokens, cost)
+        self._registry.add(id, 0, input_tokens, output_tokens, cost)
 
     def search(self, query: str, limit: int = 20) -> builtins.list[SearchHit]:
         """The messages of any session whose text holds this phrase, best first."""

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from agentsrt.agents.client.sessions import MAX_LISTED, SessionInfo
+from agentsrt.agents.chat.results import MAX_LISTED, SessionInfo
 from agentsrt.agents.current import current_connection
 from agentsrt.agents.rpc import rpc
 from agentsrt.agents.state import READONLY, ReadonlyError

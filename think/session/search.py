@@ -49,22 +49,18 @@ class MessageIndex:
         self._table = Table(ctx.storage.sql, "agentsrt_indexed", _SCHEMA)
         self._max_chars = min(MAX_INDEXED_CHARS, ctx.settings.max_row_bytes // 8)
 
-    def put(self, conversation: str, message: Message) -> bool:
-        """Returns whether it is new."""
-        is_new = not self.remove(conversation, message.id)
+    def put(self, conversation: str, message: Message) -> None:
+        self.remove(conversation, message.id)
         query = "INSERT INTO agentsrt_indexed (conversation, id) VALUES (?, ?) RETURNING number"
         ((number,),) = self._table.write(query, conversation, message.id)
         if text := "\n".join(part["text"] for part in message.parts if part["type"] == "text"):
             query = "INSERT INTO agentsrt_message_text (rowid, role, content) VALUES (?, ?, ?)"
             self._table.write(query, number, message.role, text[: self._max_chars])
-        return is_new
 
-    def remove(self, conversation: str, message_id: str) -> bool:
-        """Returns whether it was there."""
+    def remove(self, conversation: str, message_id: str) -> None:
         rows = self._table.read(f"DELETE {_ONE} RETURNING number", conversation, message_id)
         for (number,) in rows:
             self._table.write("DELETE FROM agentsrt_message_text WHERE rowid = ?", number)
-        return bool(rows)
 
     def search(self, query: str, conversation: str | None, limit: int) -> list[SearchHit]:
         rows = self._table.read(_SEARCH, phrase(query), conversation, max(0, min(limit, MAX_HITS)))

@@ -4,13 +4,17 @@ from collections.abc import Iterable
 from typing import Self
 
 from agentsrt.agents.chat.conversation import Conversation
+from agentsrt.agents.chat.conversations import Conversations
 from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.chat.turns.engine import Engine
+from agentsrt.agents.chat.turns.listener import Listener
+from agentsrt.agents.chat.turns.store import Store
+from agentsrt.agents.connections import Connection
 from agentsrt.agents.tools.tool import Tool
+from agentsrt.runtime.context import part_of
 from agentsrt.think.session.block_tools import block_tools
 from agentsrt.think.session.blocks import Blocks, ContextBlock, ContextProvider
 from agentsrt.think.session.compactor import Compactor, TokenCounter
-from agentsrt.think.session.records import Records
 from agentsrt.think.session.search import MessageIndex, SearchHit
 from agentsrt.think.session.summarise import CompactFunction
 
@@ -20,12 +24,14 @@ class Session(Conversation):
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
-        self._transcript = engine.transcript
-        self._index = MessageIndex(engine.ctx)
-        self._records = Records(engine.ctx)
-        self._blocks = Blocks(engine.ctx, engine.id)
-        self._compactor = Compactor(engine, self._blocks)
-        engine.transcript.on_write.append(self._note_write)
+        ctx = self._store.ctx
+        self._transcript = self._store.transcript
+        self._index = MessageIndex(ctx)
+        self._blocks = Blocks(ctx, self.id)
+        self._compactor = Compactor(self._store, self._blocks)
+        self._store.listeners.append(
+            _Upkeep(self._store, self._index, self._blocks, self._compactor)
+        )
 
     # For `configure_session`.
 
@@ -70,7 +76,7 @@ class Session(Conversation):
 
     def prompt_messages(self) -> list[Message]:
         """The history as the model is to see it."""
-        return self._compactor.for_model(self._engine.hidden_ids())
+        return self._compactor.for_model(self._store.hidden_ids())
 
     def get_latest_leaf(self) -> Message | None:
         return self._transcript.get(self._transcript.last_id())
@@ -88,19 +94,19 @@ class Session(Conversation):
 
         A known id is ignored, and an unknown parent makes a new root. No turn runs.
         """
-        engine, transcript = self._engine, self._transcript
-        (message,) = engine.store.checked([message])
+        store, transcript = self._store, self._transcript
+        (message,) = store.writer.checked([message])
         if transcript.has_anywhere(message.id):
             return message.id
-        with engine.ctx.storage.transaction():
+        with store.ctx.storage.transaction():
             if parent_id not in (None, transcript.last_id()):
-                if len(engine.turns):
+                if len(store.queue):
                     raise RuntimeError(
                         "A branch cannot start during a turn, whose reply would land on it. "
                         "Await wait_until_stable() first."
                     )
                 transcript.move_to(parent_id if transcript.has_anywhere(parent_id or "") else None)
-            engine.store.put_from_app([message])
+            store.writer.put_from_app([message])
         return message.id
 
     def update_message(self, message: Message) -> None:
@@ -113,10 +119,10 @@ class Session(Conversation):
         """What followed a deleted message follows its parent."""
         if isinstance(ids, str):
             raise TypeError(f"Give a list of ids, such as [{ids!r}].")
-        storage = self._engine.ctx.storage
+        storage = self._store.ctx.storage
         with storage.transaction():
             self._transcript.remove(ids)
-        storage.when_kept(self._engine.transcript_edited)
+        storage.when_kept(self._store.note_edit)
 
     def search(self, query: str, limit: int = 20) -> list[SearchHit]:
         """The messages of any branch whose text holds this phrase, best first."""
@@ -133,12 +139,12 @@ class Session(Conversation):
     ) -> None:
         """Like `with_context`, at run time. The block lasts until the agent next starts."""
         self._blocks.declare(label, description, max_tokens, provider)
-        self._held_by_agent().add(self)
+        self._keep_in_memory()
 
     def remove_context(self, label: str) -> bool:
         """Returns whether there was such a block. What it stored is kept."""
         if was_there := self._blocks.declared.pop(label, None) is not None:
-            self._held_by_agent().add(self)
+            self._keep_in_memory()
         return was_there
 
     async def get_context_block(self, label: str) -> ContextBlock | None:
@@ -177,27 +183,41 @@ class Session(Conversation):
         has_news, self._compactor.has_news = self._compactor.has_news, False
         return has_news
 
-    def _note_write(self, message_id: str, message: Message | None) -> None:
+    def _keep_in_memory(self) -> None:
+        """An idle session is dropped and configured anew, unless it has changed since."""
+        part_of(self._store.ctx, Conversations).keep(self)
+
+
+class _Upkeep(Listener):
+    """Keeps a session's index, summaries and blocks in step with its messages."""
+
+    def __init__(
+        self, store: Store, index: MessageIndex, blocks: Blocks, compactor: Compactor
+    ) -> None:
+        self._id = store.id
+        self._storage = store.ctx.storage
+        self._index = index
+        self._blocks = blocks
+        self._compactor = compactor
+
+    def message_written(self, message_id: str, message: Message | None, is_new: bool) -> None:
         if message is None:
-            added = -self._index.remove(self.id, message_id)
+            self._index.remove(self._id, message_id)
         else:
-            added = int(self._index.put(self.id, message))
-            self._engine.ctx.storage.when_kept(self._compactor.check_soon)
-        self._records.add(self.id, added)
-        if added <= 0:
+            self._index.put(self._id, message)
+            self._storage.when_kept(self._compactor.check_soon)
+        if not is_new:
             self._compactor.overlays.drop_those_covering(message_id)
 
-    def _cleared(self) -> None:
+    def cleared(self, without: Connection | None) -> None:
         self._compactor.overlays.clear()
         self._blocks.thaw()
 
-    def _delete(self) -> None:
-        self.clear_messages()
+    def deleted(self) -> None:
         self._blocks.delete_stored()
-        self._records.delete(self.id)
-        self._held_by_agent().discard(self)
 
-    def _held_by_agent(self) -> set["Session"]:
-        """An idle session is dropped and configured anew, unless it has changed since."""
-        held: set[Session] = vars(self._engine.agent).setdefault("_changed_sessions", set())
-        return held
+
+def originals_up_to(session: Session, message_id: str) -> list[Message]:
+    """The path to a message, without summaries. Empty if it is not stored."""
+    transcript = session._transcript
+    return [each for i in transcript.path_to(message_id) if (each := transcript.get_anywhere(i))]

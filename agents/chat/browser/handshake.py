@@ -10,45 +10,45 @@ from agentsrt.agents.chat.browser import frames
 from agentsrt.agents.chat.browser.resume import Answer, Situation, answer_probe
 from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH
 from agentsrt.agents.chat.turns.listener import RequestEnd
+from agentsrt.agents.chat.turns.store import Store
 from agentsrt.agents.connections import Connection
 from agentsrt.runtime.diagnostics.logs import log
 
 if TYPE_CHECKING:
     from agentsrt.agents.chat.browser.broadcast import Browsers
-    from agentsrt.agents.chat.turns.engine import Engine
 
 MAX_PARKED_PROBES = 256
 RECOVERING_NOTICE_LIFETIME = 900
 
 
 class Handshake:
-    def __init__(self, engine: Engine, browsers: Browsers) -> None:
-        self._engine = engine
+    def __init__(self, store: Store, browsers: Browsers) -> None:
+        self._store = store
         self._browsers = browsers
         self._waiting: dict[Connection, str | None] = {}
         """Sockets that were told `pending`, with their probe's id."""
-        for connection_id, probe_id in engine.facts.now.parked_probes.items():
-            self._waiting |= dict.fromkeys(engine.agent.get_connections(connection_id), probe_id)
+        for connection_id, probe_id in store.state.now.parked_probes.items():
+            self._waiting |= dict.fromkeys(store.app.get_connections(connection_id), probe_id)
 
     def greet(self, connection: Connection) -> None:
-        engine, stream = self._engine, self._browsers.stream
+        store, stream = self._store, self._browsers.stream
         self._waiting.pop(connection, None)
         live = stream.run if stream is not None and not stream.run.ended else None
         # A tab that reconnects does not fetch the history again, and may have missed anything.
         # But it skips what it has seen of a continuation, so a snapshot would take that away.
-        may_have_news = engine.keeps_branches or engine.transcript.was_ever_used
+        may_have_news = store.policy.server_owns_history or store.transcript.was_ever_used
         if may_have_news and not (live and live.continuation):
             connection.send(self._browsers.snapshot(connect=True))
-        head = engine.turns.head
+        head = store.queue.head
         if live is not None:
             self._offer(connection, live.request_id, None)
         elif head is not None:
             self._promise(connection, None)
         if head is not None and head.incident is not None:
-            is_recent = engine.ctx.now() - head.incident.detected_at < RECOVERING_NOTICE_LIFETIME
+            is_recent = store.ctx.now() - head.incident.detected_at < RECOVERING_NOTICE_LIFETIME
             if is_recent and live is None:
                 self._send(connection, frames.RECOVERING, recovering=True, id=head.id)
-        elif engine.facts.now.has_recovered:
+        elif store.state.now.has_recovered:
             self._send(connection, frames.RECOVERING, recovering=False)
 
     def probe(self, connection: Connection, probe_id: str | None) -> None:
@@ -59,8 +59,8 @@ class Handshake:
         self._park()
 
     def ack(self, connection: Connection, request_id: str) -> None:
-        engine, browsers = self._engine, self._browsers
-        stream, terminal = browsers.stream, engine.facts.now.terminal_error
+        store, browsers = self._store, self._browsers
+        stream, terminal = browsers.stream, store.state.now.terminal_error
         log(logging.DEBUG, "chat:resume:ack", connection=connection.id, request=request_id)
         if stream is not None and stream.run.request_id == request_id:
             stream.replay_to(connection)
@@ -98,24 +98,24 @@ class Handshake:
         self._park()
 
     def _situation(self, connection: Connection) -> Situation:
-        engine, stream = self._engine, self._browsers.stream
-        wanted = engine.facts.now.continuation
+        store, stream = self._store, self._browsers.stream
+        wanted = store.state.now.continuation
         return Situation(
             is_streaming=stream is not None and not stream.run.ended,
             stream_is_anothers=stream is not None
             and self._is_another(stream.run.owner, connection),
             expects_continuation=bool(wanted and not self._is_another(wanted.owner, connection)),
-            has_terminal_error=engine.facts.now.terminal_error is not None,
-            has_turn=len(engine.turns) > 0,
+            has_terminal_error=store.state.now.terminal_error is not None,
+            has_turn=len(store.queue) > 0,
         )
 
     def _is_another(self, owner: str | None, connection: Connection) -> bool:
         if owner is None or owner == connection.id:
             return False
-        return self._engine.agent.get_connection(owner) is not None
+        return self._store.app.get_connection(owner) is not None
 
     def _give(self, answer: Answer, connection: Connection, probe_id: str | None) -> None:
-        stream, terminal = self._browsers.stream, self._engine.facts.now.terminal_error
+        stream, terminal = self._browsers.stream, self._store.state.now.terminal_error
         if answer is Answer.OFFER_STREAM and stream is not None:
             stream.mute(connection)
             self._offer(connection, stream.run.request_id, probe_id)
@@ -134,19 +134,19 @@ class Handshake:
         self._send(connection, frames.RESUMING, id=request_id, probeId=probe_id)
 
     def _promise(self, connection: Connection, probe_id: str | None) -> None:
-        head = self._engine.turns.head
+        head = self._store.queue.head
         self._waiting[connection] = probe_id
         self._send(connection, frames.PENDING, id=head and head.request_id, probeId=probe_id)
 
     def _park(self) -> None:
         """Sockets outlive this instance, and so must what they were promised."""
-        facts = self._engine.facts
+        state = self._store.state
         newest = list(self._waiting.items())[-MAX_PARKED_PROBES:]
         parked = {connection.id: probe_id for connection, probe_id in newest}
-        if parked != facts.now.parked_probes:
-            facts.now.parked_probes = parked
-            with self._engine.logging_errors("chat:save:error"):
-                facts.save()
+        if parked != state.now.parked_probes:
+            state.now.parked_probes = parked
+            with self._store.logging_errors("chat:save:error"):
+                state.save()
 
     def _send(self, connection: Connection, kind: str, **fields: Any) -> None:
         given = {key: value for key, value in fields.items() if value is not None}

@@ -47,7 +47,7 @@ class Overflow:
         return b"".join([first, *(piece for (piece,) in rows)])
 
     def drop(self, key: str) -> None:
-        self._table.read(f"DELETE {_ONE}", *self._at(key))
+        self._table.change(f"DELETE {_ONE}", *self._at(key))
 
     def _at(self, key: str) -> tuple[str, str]:
         return self._conversation, f"{self._kind}:{key}"

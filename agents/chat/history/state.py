@@ -30,7 +30,7 @@ class WantedContinuation(msgspec.Struct, frozen=True):
     """The id of the connection that answered last."""
 
 
-class Facts(msgspec.Struct, kw_only=True, omit_defaults=True):
+class ConversationState(msgspec.Struct, kw_only=True, omit_defaults=True):
     body: dict[str, Any] = {}
     client_tools: list[ClientTool] = []
     answered_by_clients: list[str] = []
@@ -43,24 +43,26 @@ class Facts(msgspec.Struct, kw_only=True, omit_defaults=True):
     ended_requests: list[str] = []
     """The latest ones, because a client that heard nothing may send its request again."""
 
-    def after_clear(self) -> "Facts":
-        return Facts(has_recovered=self.has_recovered, ended_requests=self.ended_requests)
+    def after_clear(self) -> "ConversationState":
+        return ConversationState(
+            has_recovered=self.has_recovered, ended_requests=self.ended_requests
+        )
 
     def note_ended(self, request_id: str) -> None:
         self.ended_requests = [*self.ended_requests, request_id][-MAX_REMEMBERED_ENDS:]
 
 
-class FactStore:
+class StateTable:
     def __init__(self, ctx: ActorContext, conversation: str) -> None:
         self._ctx = ctx
         self._conversation = conversation
         self._table = Table(ctx.storage.sql, "agentsrt_conversations", _SCHEMA)
-        self._overflow = Overflow(ctx, conversation, "facts")
+        self._overflow = Overflow(ctx, conversation, "facts")  # Stored under this word.
         query = "SELECT json, size FROM agentsrt_conversations WHERE id = ?"
         rows = self._table.read(query, conversation)
         self._saved = self._overflow.get("", *rows[0]) if rows else b"{}"
         self._saved_at_undo_count = ctx.storage.undo_count
-        self.now = msgspec.json.decode(self._saved, type=Facts)
+        self.now = msgspec.json.decode(self._saved, type=ConversationState)
 
     def save(self) -> None:
         data, undo_count = msgspec.json.encode(self.now), self._ctx.storage.undo_count

@@ -10,7 +10,7 @@ import msgspec
 
 from agentsrt.agents.chat.history.overflow import Overflow
 from agentsrt.agents.chat.messages.message import Message, is_settled, tool_parts
-from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.context import ActorContext, note
 from agentsrt.runtime.storage.sql import Table
 
 _SCHEMA = """
@@ -60,7 +60,18 @@ class _Entry(msgspec.Struct, eq=False, gc=False):
 
 
 class Transcript:
-    def __init__(self, ctx: ActorContext, conversation: str, budget: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        ctx: ActorContext,
+        conversation: str,
+        budget: Callable[[], int],
+        on_write: Callable[[str, Message | None, bool], None],
+    ) -> None:
+        """`on_write` is called inside each write's transaction, once memory is up to date.
+
+        If the transaction is undone, memory is loaded afresh.
+        """
+        self._on_write = on_write
         self._ctx = ctx
         self._conversation = conversation
         self._budget = budget
@@ -75,10 +86,6 @@ class Transcript:
         self._cached_bytes = 0
         self._is_hydrated = False
         self.version = 0
-        self.on_write: list[Callable[[str, Message | None], None]] = []
-        """Called inside each write's transaction, with None for a removal.
-
-        Memory is brought up to date first. If the transaction is undone, it is loaded afresh."""
 
     # Reading the path. Every message is a fresh copy.
 
@@ -183,7 +190,7 @@ class Transcript:
                 self._link(index, message.id)
             if not is_off_path:
                 self._hold(message, data, index, has_open_calls)
-            self._tell(message.id, message)
+            self._on_write(message.id, message, entry is None and not is_off_path)
         return True
 
     def _hold(self, message: Message, data: bytes, index: int, has_open_calls: bool) -> None:
@@ -216,7 +223,7 @@ class Transcript:
                 else:
                     del self._path[index], self._by_id[message_id]
                     self._forget(message_id)
-                self._tell(message_id, None)
+                self._on_write(message_id, None, False)
 
     def clear(self) -> None:
         """Remove every branch."""
@@ -231,7 +238,7 @@ class Transcript:
             for message_id in everything:
                 self.note_rewrite(message_id)
                 self._overflow.drop(message_id)
-                self._tell(message_id, None)
+                self._on_write(message_id, None, False)
 
     def move_to(self, message_id: str | None) -> None:
         """End the path at any stored message, or empty it. The next new message branches there."""
@@ -248,7 +255,7 @@ class Transcript:
 
     def note_rewrite(self, message_id: str) -> None:
         """Tells a simulation that what clients saw of a message goes by choice, not by loss."""
-        self._ctx._note("rewrite", message_id)
+        note(self._ctx, "rewrite", message_id)
 
     def oldest(self, count: int) -> list[str]:
         return [entry.id for entry in self._load()[: max(0, count)]]
@@ -261,10 +268,6 @@ class Transcript:
         else:
             query = "INSERT OR REPLACE INTO agentsrt_leaves VALUES (?, ?)"
             self._table.write(query, self._conversation, parent)
-
-    def _tell(self, message_id: str, message: Message | None) -> None:
-        for listener in self.on_write:
-            listener(message_id, message)
 
     def _ids_off_path(self) -> set[str]:
         self._load()

@@ -1,13 +1,12 @@
 """Every write to the transcript: sanitised, checked, and shown to the app's hook first."""
 
-from __future__ import annotations
-
-from collections.abc import Container, Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.app import ChatApp, Policy
 from agentsrt.agents.chat.history.transcript import Transcript
 from agentsrt.agents.chat.messages import tool_states as calls
 from agentsrt.agents.chat.messages.message import (
@@ -21,86 +20,106 @@ from agentsrt.agents.chat.messages.message import (
 )
 from agentsrt.agents.chat.messages.reconcile import Reconciled, reconcile
 from agentsrt.agents.chat.messages.sanitise import sanitised
+from agentsrt.agents.chat.turns.listener import Listener, Listeners
+from agentsrt.agents.chat.turns.queue import TurnQueue
+from agentsrt.agents.chat.turns.response import Response
+from agentsrt.agents.overrides import is_overridden
+from agentsrt.runtime.context import note
 from agentsrt.runtime.diagnostics.logs import log_error
 
-if TYPE_CHECKING:
-    from agentsrt.agents.chat.turns.engine import Engine
 
-
-class Store:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._transcript = engine.transcript
-        self._has_own_sanitiser = engine.agent._overrides("sanitize_message_for_persistence")
+class Writer:
+    def __init__(
+        self,
+        app: ChatApp,
+        policy: Policy,
+        transcript: Transcript,
+        queue: TurnQueue,
+        listeners: Listeners,
+        *,
+        live: Callable[[], Response | None],
+        emit: Callable[[str, dict[str, Any]], None],
+        on_edit: Callable[[], None],
+    ) -> None:
+        self.transcript = transcript
+        self._app = app
+        self._ctx = app.ctx
+        self._policy = policy
+        self._queue = queue
+        self._listeners = listeners
+        self._live = live
+        self._emit = emit
+        self._on_edit = on_edit
+        self._has_own_sanitiser = is_overridden(app.sanitize_message_for_persistence)
 
     def put(self, message: Message, before: str | None = None) -> bool:
         """Returns whether anything changed."""
         wire.check_depth([message.metadata, *message.parts], "A message")
-        clean = self._engine.agent.sanitize_message_for_persistence(sanitised(message))
+        clean = self._app.sanitize_message_for_persistence(sanitised(message))
         if not isinstance(clean, Message) or clean.id != message.id:
             raise TypeError(
                 "sanitize_message_for_persistence must return a Message of the same id."
             )
         check_shape(clean)
         if self._has_own_sanitiser:
-            self._transcript.note_rewrite(message.id)
-        return self._transcript.put(clean, before)
+            self.transcript.note_rewrite(message.id)
+        return self.transcript.put(clean, before)
 
     def replace_call(self, message_id: str, call: Part) -> None:
         """In a stored message. Clients are shown the change."""
-        if (message := self._transcript.get(message_id)) is None:
+        if (message := self.transcript.get(message_id)) is None:
             return
         for index, part in reversed(list(enumerate(message.parts))):
             if is_tool(part) and part["toolCallId"] == call["toolCallId"]:
                 message.parts[index] = call
                 self.put(message)
-                self._engine.viewer.message_updated(self._transcript.get(message_id) or message)
+                self._listeners.tell(
+                    Listener.message_updated, self.transcript.get(message_id) or message
+                )
                 return
 
     def branch_at(self, message_id: str) -> None:
         """End the path there. Messages that wait for later turns move to the new end."""
-        waiting_ids = self._engine.turns.waiting_ids()
+        waiting_ids = self._queue.waiting_ids()
         in_order = (
-            [each for each in self._transcript.ids() if each in waiting_ids] if waiting_ids else []
+            [each for each in self.transcript.ids() if each in waiting_ids] if waiting_ids else []
         )
-        waiting = [message for each in in_order if (message := self._transcript.get(each))]
-        with self._engine.ctx.storage.transaction():
-            self._transcript.remove(in_order)
-            self._transcript.move_to(message_id)
+        waiting = [message for each in in_order if (message := self.transcript.get(each))]
+        with self._ctx.storage.transaction():
+            self.transcript.remove(in_order)
+            self.transcript.move_to(message_id)
             for message in waiting:
-                self._transcript.put(message)
+                self.transcript.put(message)
 
     def checked(self, messages: Iterable[Message]) -> list[Message]:
         """Copies of an app's messages, each with an id."""
         copies: list[Message] = wire.fit(wire.from_json(wire.to_json(messages)), list[Message])
         for message in copies:
-            message.id = message.id or self._engine.ctx.new_id()
+            message.id = message.id or self._ctx.new_id()
             check_shape(message)
             wire.check_depth([message.metadata, *message.parts], "A message")
         return copies
 
     def put_from_app(self, messages: Sequence[Message]) -> None:
         """New ones go ahead of any that wait for later turns, which must still end with those."""
-        version = self._transcript.version
+        version = self.transcript.version
         first_waiting = self._first_waiting_id()
-        with self._engine.ctx.storage.transaction():
+        with self._ctx.storage.transaction():
             for message in messages:
-                if message.id != self._live_id and not self._transcript.holds_exactly(message):
+                if message.id != self._live_id and not self.transcript.holds_exactly(message):
                     self._note_if_rewritten(message)
-                    self._engine.ctx._note("app wrote", message.id)
+                    note(self._ctx, "app wrote", message.id)
                     self.put(self._with_settled_calls(message), first_waiting)
             self.trim()
-        if self._transcript.version != version:
-            self._engine.ctx.storage.when_kept(self._engine.transcript_edited)
+        if self.transcript.version != version:
+            self._ctx.storage.when_kept(self._on_edit)
 
     def put_from_client(self, posted: Sequence[Message], *, is_edit: bool) -> list[Reconciled]:
-        run = self._engine.run
-        stored = _WithLive(self._transcript, run.fold.message()) if run else self._transcript
-        if self._engine.keeps_branches:
+        run = self._live()
+        stored = _WithLive(self.transcript, run.fold.message()) if run else self.transcript
+        if self._policy.server_owns_history:
             # A tab may still show a reply that has since been regenerated.
-            posted = [
-                m for m in posted if m.id in stored or not self._transcript.has_anywhere(m.id)
-            ]
+            posted = [m for m in posted if m.id in stored or not self.transcript.has_anywhere(m.id)]
         results = reconcile(posted, stored, is_edit=is_edit)
         writable = [each for each in results if each.id != self._live_id]
         # A new message goes before the next known one, or else at the end.
@@ -116,7 +135,7 @@ class Store:
                 if is_edit or result.changed.role != "assistant":
                     self._note_if_rewritten(result.changed)
                 self.put(result.changed, successors.get(result.id))
-        if writable and not (is_edit or successors or self._engine.keeps_branches):
+        if writable and not (is_edit or successors or self._policy.server_owns_history):
             self._remove_omitted(writable[0].id, {each.id for each in results})
         self.trim()
         return results
@@ -124,22 +143,22 @@ class Store:
     def was_altered(self, posted: Sequence[Reconciled]) -> bool:
         """Whether the app's sanitiser stored something other than what a client posted."""
         return self._has_own_sanitiser and not all(
-            self._transcript.holds_exactly(sanitised(each.changed))
+            self.transcript.holds_exactly(sanitised(each.changed))
             for each in posted
             if each.changed is not None
         )
 
     def trim(self) -> None:
-        if (limit := self._engine.agent.max_persisted_messages) is not None:
-            excess = self._transcript.oldest(len(self._transcript) - max(1, limit))
+        if (limit := self._app.max_persisted_messages) is not None:
+            excess = self.transcript.oldest(len(self.transcript) - max(1, limit))
             needed = self._still_needed()
-            self._transcript.remove(each for each in excess if each not in needed)
+            self.transcript.remove(each for each in excess if each not in needed)
 
     def repair(self, extended: str | None, repeatable: Container[str]) -> list[Part]:
         """Settle every open call but those that the coming run is to make. Returns those."""
         owed: list[Part] = []
-        for message_id in self._transcript.ids_with_open_calls():
-            if (message := self._transcript.get(message_id)) is None:
+        for message_id in self.transcript.ids_with_open_calls():
+            if (message := self.transcript.get(message_id)) is None:
                 continue
             repaired = 0
             for index, part in enumerate(message.parts):
@@ -153,47 +172,49 @@ class Store:
                     repaired += 1
             if repaired:
                 self.put(message)
-                self._engine.viewer.message_updated(self._transcript.get(message_id) or message)
+                self._listeners.tell(
+                    Listener.message_updated, self.transcript.get(message_id) or message
+                )
                 repair = {"messageId": message_id, "calls": repaired}
-                self._engine.emit("chat:transcript:repaired", repair)
+                self._emit("chat:transcript:repaired", repair)
         return owed
 
     def settled(self, part: Part, *, may_have_started: bool) -> Part:
         if part["state"] == APPROVAL_RESPONDED and not may_have_started:
             return calls.abandoned(part)
         try:
-            repaired = self._engine.agent.repair_interrupted_tool_part(dict(part))
+            repaired = self._app.repair_interrupted_tool_part(dict(part))
             if is_settled(repaired) and repaired["toolCallId"] == part["toolCallId"]:
                 return {**repaired, "type": part["type"]}
             raise ValueError("repair_interrupted_tool_part must return the same call, settled.")
         except Exception as error:
-            log_error("chat:repair:error", error, actor=str(self._engine.ctx.id))
+            log_error("chat:repair:error", error, actor=str(self._ctx.id))
             return calls.failed(part, calls.INTERRUPTED)
 
     @property
     def _live_id(self) -> str | None:
         """Only its run writes the message that is streaming."""
-        return self._engine.run.fold.id if self._engine.run else None
+        return run.fold.id if (run := self._live()) else None
 
     def _first_waiting_id(self) -> str | None:
-        waiting = (each for turn in list(self._engine.turns)[1:] for each in turn.waiting_ids)
-        return next((each for each in waiting if each in self._transcript), None)
+        waiting = (each for turn in list(self._queue)[1:] for each in turn.waiting_ids)
+        return next((each for each in waiting if each in self.transcript), None)
 
     def _note_if_rewritten(self, message: Message) -> None:
-        if message.id in self._transcript:
-            self._transcript.note_rewrite(message.id)
+        if message.id in self.transcript:
+            self.transcript.note_rewrite(message.id)
 
     def _still_needed(self) -> set[str | None]:
-        return {self._live_id, *self._engine.turns.waiting_ids()}
+        return {self._live_id, *self._queue.waiting_ids()}
 
     def _remove_omitted(self, first_posted: str, posted: set[str]) -> None:
         """A client that posts nothing new is regenerating. What is older, it may never have had."""
-        ids, kept = self._transcript.ids(), self._still_needed() | posted
-        self._transcript.remove(each for each in ids[ids.index(first_posted) :] if each not in kept)
+        ids, kept = self.transcript.ids(), self._still_needed() | posted
+        self.transcript.remove(each for each in ids[ids.index(first_posted) :] if each not in kept)
 
     def _with_settled_calls(self, message: Message) -> Message:
         """The app may hold a copy from before a call was answered."""
-        if (stored := self._transcript.get(message.id)) is None:
+        if (stored := self.transcript.get(message.id)) is None:
             return message
         done = {part["toolCallId"]: part for part in tool_parts(stored) if is_settled(part)}
         parts = [
@@ -207,17 +228,17 @@ class _WithLive:
     """The transcript as clients see it, with the reply that is still streaming."""
 
     def __init__(self, transcript: Transcript, live: Message) -> None:
-        self._transcript = transcript
+        self.transcript = transcript
         self._live = live
 
     def __contains__(self, message_id: object) -> bool:
-        return message_id == self._live.id or message_id in self._transcript
+        return message_id == self._live.id or message_id in self.transcript
 
     def holds_exactly(self, message: Message) -> bool:
-        return self._transcript.holds_exactly(message)
+        return self.transcript.holds_exactly(message)
 
     def get(self, message_id: str) -> Message | None:
-        return self._live if message_id == self._live.id else self._transcript.get(message_id)
+        return self._live if message_id == self._live.id else self.transcript.get(message_id)
 
     def assistant_ids(self) -> list[str]:
-        return list(dict.fromkeys([*self._transcript.assistant_ids(), self._live.id]))
+        return list(dict.fromkeys([*self.transcript.assistant_ids(), self._live.id]))

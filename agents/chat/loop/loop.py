@@ -1,16 +1,14 @@
 """The model and tool loop: ask the model, run what it calls, and ask again."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from agentsrt.agents.chat.loop import prompt
 from agentsrt.agents.chat.loop.provider_tools import ProviderTools
+from agentsrt.agents.chat.loop.scope import TurnScope
 from agentsrt.agents.chat.loop.step import Step
 from agentsrt.agents.chat.loop.tool_batch import ToolBatch
 from agentsrt.agents.chat.messages.chunks import RawChunk
@@ -34,9 +32,7 @@ from agentsrt.agents.models.interface import (
 )
 from agentsrt.agents.models.output import Output, OutputError, StoredOutput
 from agentsrt.agents.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from agentsrt.agents.chat.context import ChatContext
+from agentsrt.runtime.context import note
 
 
 class Loop:
@@ -44,7 +40,7 @@ class Loop:
 
     def __init__(
         self,
-        context: ChatContext,
+        scope: TurnScope,
         model: Model,
         template: ModelRequest,
         tools: list[Tool],
@@ -54,9 +50,9 @@ class Loop:
         for each in tools:
             if not isinstance(each, Tool):
                 raise TypeError(f"{each!r} is not a tool. Put @tool above its definition.")
-        self._context = context
-        self._engine = context._engine
-        self._run = run = context._run
+        self._scope = scope
+        self._ctx = scope.store.ctx
+        self._run = run = scope.run
         self._model = model
         self._tools = {each.name: each for each in tools}
         self._output = None if output is None else Output(output)
@@ -64,7 +60,7 @@ class Loop:
         reply = run.fold.message()
         is_aside = messages is not None and all(each.id != reply.id for each in messages)
         self._fold = Fold(Message(reply.id, "assistant", []) if is_aside else reply)
-        self._use_history(context.messages if messages is None else messages)
+        self._use_history(scope.messages if messages is None else messages)
 
     async def chunks(self, max_steps: int) -> AsyncGenerator[RawChunk, None]:
         # This generator opens no nursery or cancel scope, so it is safe to yield from.
@@ -74,14 +70,14 @@ class Loop:
         while (result := await batch.next_result()) is not None:
             yield self._folded(result)
 
-        provider_tools = ProviderTools(self._choose_call_id, self._engine.ctx.new_id)
+        provider_tools = ProviderTools(self._choose_call_id, self._ctx.new_id)
         for number in range(max_steps):
             step = Step(self._choose_call_id, provider_tools)
             async with aclosing(self._answer(number, step)) as events:
                 async for event in events:
                     for chunk in step.chunks(event):
                         yield self._folded(chunk)
-            self._run.usage += step.finish.usage or Usage()
+            self._count(step.finish.usage)
             self._check(step)
             batch = self._new_batch()
             admitted = [chunk for call in step.calls for chunk in await batch.admit(call)]
@@ -112,12 +108,12 @@ class Loop:
         return False
 
     def _history_changed(self) -> None:
-        self._use_history(self._context.messages)
+        self._use_history(self._scope.messages)
 
     async def _ask(self, model: Model, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         request = self._output.asked_for(request) if self._output else request
-        await self._engine.ctx.storage.sync()  # A model of the app's own may not be gated.
-        self._engine.ctx._note("model", request)
+        await self._ctx.storage.sync()  # A model of the app's own may not be gated.
+        note(self._ctx, "model", request)
         async with aclosing(ask(model, request)) as events:
             async for event in events:
                 yield event
@@ -142,7 +138,7 @@ class Loop:
             self._history_changed()
 
     def _owed_batch(self, calls: list[Part], message_id: str) -> ToolBatch:
-        batch, not_yet_run = self._new_batch(), self._context._calls_not_yet_run
+        batch, not_yet_run = self._new_batch(), self._scope.calls_not_yet_run
         for part in calls:
             if part["toolCallId"] in not_yet_run and not is_settled(part):
                 not_yet_run.remove(part["toolCallId"])
@@ -158,7 +154,7 @@ class Loop:
         return replace(request, tool_choice="auto") if has_been_forced else request
 
     def _new_batch(self) -> ToolBatch:
-        return ToolBatch(self._engine, self._run, self._tools, self._context._nursery)
+        return ToolBatch(self._scope, self._tools)
 
     def _folded(self, chunk: RawChunk) -> RawChunk:
         self._fold.apply(chunk)
@@ -172,8 +168,13 @@ class Loop:
         for_client = name in self._tools and self._tools[name].runs_in_client
         is_taken |= self._run.turn.may_have_run(given)
         if not given or is_taken or (for_client and given in self._earlier_call_ids):
-            return f"call_{self._engine.ctx.new_id()}"
+            return f"call_{self._ctx.new_id()}"
         return given
+
+    def _count(self, usage: Usage | None) -> None:
+        if usage is not None and not self._run.ended:
+            self._run.turn.count_request(usage)
+            self._scope.store.queue.save(self._run.turn)  # A recovery carries the count on.
 
     def _check(self, step: Step) -> None:
         if not step.calls:

@@ -4,40 +4,36 @@ A tool starts only once its call is on disk. So after a crash, a call with no re
 have perhaps run, and is not run again unless its tool says that is safe.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import trio
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.failures import as_error
+from agentsrt.agents.chat.loop.scope import TurnScope
 from agentsrt.agents.chat.messages.chunks import RawChunk
 from agentsrt.agents.chat.messages.message import MAX_VALUE_DEPTH, Part, tool_name
 from agentsrt.agents.chat.messages.tool_states import as_object, bounded_output
+from agentsrt.agents.chat.turns.state import ToolTime
 from agentsrt.agents.models.interface import ToolCall
 from agentsrt.agents.tools.running_call import RunningCall, is_outside_turn, running_call
 from agentsrt.agents.tools.tool import Input, Tool
+from agentsrt.runtime.context import instance_of
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import CopyError
-
-if TYPE_CHECKING:
-    from agentsrt.agents.chat.turns.engine import Engine
-    from agentsrt.agents.chat.turns.run import Run
 
 MAX_PARALLEL_TOOLS = 32
 
 
 class ToolBatch:
-    def __init__(
-        self, engine: Engine, run: Run, tools: Mapping[str, Tool], nursery: trio.Nursery
-    ) -> None:
-        self._engine = engine
-        self._run = run
+    def __init__(self, scope: TurnScope, tools: Mapping[str, Tool]) -> None:
+        self._store = scope.store
+        self._run = run = scope.run
         self._tools = tools
-        self._nursery = nursery
+        self._nursery = scope.tools
         self._to_run: list[RawChunk] = []
         self._message_id = run.fold.id
         self._unfinished = 0
@@ -60,7 +56,7 @@ class ToolBatch:
         available = {"type": "tool-input-available", **chunk}
         self.awaits_client |= asks_first or tool.runs_in_client
         if asks_first:
-            request = {"toolCallId": call.id, "approvalId": self._engine.ctx.new_id()}
+            request = {"toolCallId": call.id, "approvalId": self._store.ctx.new_id()}
             return [available, {"type": "tool-approval-request", **request}]
         if tool.runs_in_client:
             self._note_client_tool(tool.name)
@@ -89,8 +85,9 @@ class ToolBatch:
                 and call["toolCallId"] not in turn.repeatable_calls
             ):
                 turn.repeatable_calls = [*turn.repeatable_calls, call["toolCallId"]]
-                self._engine.turns.save(turn)
-            self._nursery.start_soon(self._execute, call, name=f"tool {call['toolName']}")
+                self._store.queue.save(turn)
+            tasks = instance_of(self._store.ctx).tasks
+            tasks.start_in(self._nursery, partial(self._execute, call), f"tool {call['toolName']}")
             self._unfinished += 1
 
     async def next_result(self) -> RawChunk | None:
@@ -103,8 +100,8 @@ class ToolBatch:
         result: RawChunk = {"toolCallId": call["toolCallId"]}
         try:
             async with self._limiter:
-                await self._engine.ctx.storage.sync()
-                if self._run.ended or self._engine.ctx.has_ended:
+                await self._store.ctx.storage.sync()
+                if self._run.ended or self._store.ctx.has_ended:
                     raise RuntimeError("The turn ended before this call could start.")
                 # The transcript holds this very input, and the tool may change what it is given.
                 input = wire.from_json(wire.to_json(call["input"]))
@@ -122,16 +119,19 @@ class ToolBatch:
             "messageId": self._message_id,
             "idempotent": tool.idempotent,
         }
-        running_call.set(RunningCall(self._engine.id, self._message_id, call["toolCallId"]))
+        running_call.set(RunningCall(self._store.id, self._message_id, call["toolCallId"]))
         is_outside_turn.set(False)  # Such a call may have started this turn.
-        self._engine.emit("tool:start", step)
+        self._store.emit("tool:start", step)
+        started_at = self._store.ctx.now()
         try:
             return await tool.run(input)
         except Exception as error:
-            log(logging.INFO, "tool:traceback", actor=str(self._engine.ctx.id), exc_info=error)
+            log(logging.INFO, "tool:traceback", actor=str(self._store.ctx.id), exc_info=error)
             raise
         finally:
-            self._engine.emit("tool:finish", step)
+            time = ToolTime(call["toolCallId"], tool.name, started_at, self._store.ctx.now())
+            self._run.turn.time_tool(time)
+            self._store.emit("tool:finish", step)
 
     def _tool(self, name: str) -> Tool:
         if name not in self._tools:
@@ -140,11 +140,11 @@ class ToolBatch:
         return self._tools[name]
 
     def _note_client_tool(self, name: str) -> None:
-        facts = self._engine.facts
-        known = {*facts.now.answered_by_clients, *(each.name for each in facts.now.client_tools)}
+        state = self._store.state
+        known = {*state.now.answered_by_clients, *(each.name for each in state.now.client_tools)}
         if name not in known:
-            facts.now.answered_by_clients.append(name)
-            facts.save()
+            state.now.answered_by_clients.append(name)
+            state.save()
 
 
 def _parsed(arguments: str) -> Input:

@@ -1,15 +1,12 @@
 """The one way back from a crash, a reset, a stall or a passing error.
 
-    running ── interrupt ──> interrupted ── decide ──> scheduled ──> running ...
-                                                └────> exhausted, failed or skipped
-
 `interrupt` stores what was streamed and counts the incident, with no wait. `decide` runs the app's
 code, and only once that count is on disk: code that kills the instance cannot do so for ever.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
 
 import msgspec
 import trio
@@ -18,19 +15,20 @@ from msgspec.structs import replace
 from agentsrt.agents.chat.messages.message import Message, Part, is_settled, tool_parts
 from agentsrt.agents.chat.messages.tool_states import is_approved
 from agentsrt.agents.chat.recovery.budget import Cause, Incident, detect, error_backoff, spent
-from agentsrt.agents.chat.recovery.hooks import RecoveryHooks
-from agentsrt.agents.chat.turns.listener import RequestEnd
-from agentsrt.agents.chat.turns.queue import Turn
+from agentsrt.agents.chat.results import RecoveryContext, RecoveryOptions
+from agentsrt.agents.chat.turns.answers import Answers
+from agentsrt.agents.chat.turns.endings import Endings
+from agentsrt.agents.chat.turns.listener import Listener, RequestEnd
 from agentsrt.agents.chat.turns.run import Run
+from agentsrt.agents.chat.turns.state import Turn
+from agentsrt.agents.chat.turns.store import Store
 from agentsrt.agents.models.interface import ModelError
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.errors import MemoryLimitError
+from agentsrt.runtime.waiting import resolved
 from agentsrt.scheduler.failures import Failure, classify
 
-if TYPE_CHECKING:
-    from agentsrt.agents.chat.turns.engine import Engine
-
-DECLINED = "Submission was interrupted and automatic continuation was declined."
+HOOK_TIMEOUT = 60
 SUPERSEDED_DELAY = 30
 """How long work waits for a new instance before this one tries it again after all."""
 
@@ -46,32 +44,34 @@ class _CutOff(msgspec.Struct, frozen=True):
 
 
 class Recovery:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, store: Store, answers: Answers, endings: Endings) -> None:
+        self._answers = answers
+        self._endings = endings
+        self._store = store
         self._cut_off: _CutOff | None = None
 
     def take_over(self) -> None:
         """For a new instance, before anything reads the conversation."""
-        turn = self._engine.turns.head
+        turn = self._store.queue.head
         if turn is None:
             return
         # If this fails the driver tries it again, and ends the turn if it must.
-        with self._engine.logging_errors("chat:recovery:error"):
+        with self._store.logging_errors("chat:recovery:error"):
             if turn.status == "running":
                 self.note_death(turn)
             elif turn.status == "interrupted":
                 self._count(turn, "death")
 
     def note_death(self, turn: Turn) -> None:
-        self.interrupt(turn, Run.restored(self._engine, turn), "death")
+        self.interrupt(turn, self._store.restored_run(turn), "death")
 
     async def takes_over(self, turn: Turn, run: Run, error: Exception) -> bool:
         """Whether a producer's error is recovery's business, rather than the turn's end."""
-        engine = self._engine
+        store = self._store
         if isinstance(error, MemoryError | MemoryLimitError) and not hasattr(error, "remote"):
             self.interrupt(turn, run, "error", memory_strikes=1)
-            await engine.ctx.storage.sync()
-            engine.ctx.reset_for_memory()
+            await store.ctx.storage.sync()
+            store.ctx.reset_for_memory()
         if classify(error) in _PLATFORMS_FAULT or self._is_passing(error):
             if turn.incident is not None and not run.has_output and _is_superseded(error):
                 raise error
@@ -90,98 +90,91 @@ class Recovery:
         retry_after: object = None,
         memory_strikes: int = 0,
     ) -> None:
-        engine = self._engine
+        store = self._store
         run.reveal_started_calls()
-        if any(map(engine.answers.awaits_client, tool_parts(run.fold.message()))):
+        if any(map(self._answers.awaits_client, tool_parts(run.fold.message()))):
             self._leave_to_client(turn, run, cause)
             return
         run.close_calls(lambda part: self._is_lost(turn, part, may_repeat=True))
         cut_off = _CutOff(run, turn.anchor, turn.extends)
-        with engine.ctx.storage.transaction():
+        with store.ctx.storage.transaction():
             partial = run.store(to_be_continued=True)
-            engine.log.clear()
+            store.log.clear()
             if partial is not None:
                 turn.anchor, turn.extends = partial.id, True
             turn.progress += run.progress
-            turn.status, turn.owed_calls = "interrupted", []
+            turn.advance("interrupt")
+            turn.owed_calls = []
             self._count(turn, cause, retry_after, memory_strikes)
         run.ended = run.diverged = True
-        engine.run, self._cut_off = None, cut_off
+        store.run, self._cut_off = None, cut_off
 
     async def decide(self, turn: Turn) -> None:
-        engine, budget = self._engine, self._engine.agent.chat_recovery
+        store, budget = self._store, self._store.app.chat_recovery
         await self._sync()
-        incident, hooks = self._incident(turn), self._hooks(turn)
+        incident = self._incident(turn)
         reason = spent(incident, budget)
-        if reason in (None, "max_attempts_exceeded") and not await hooks.wants_more():
+        if reason in (None, "max_attempts_exceeded") and not await self._app_wants_more(turn):
             reason = spent(incident, budget, app_gave_up=True)
         if reason is not None:
             await self._exhaust(turn, reason)
             return
-        hooks.emit("attempt")
+        store.emit_recovery(turn, "attempt")
         try:
-            options = await hooks.options()
+            options = await self._options(turn)
         except Exception as error:
-            if engine.ctx.has_ended or classify(error) in _PLATFORMS_FAULT:
+            if store.ctx.has_ended or classify(error) in _PLATFORMS_FAULT:
                 raise
-            log_error("chat:recovery:error", error, actor=str(engine.ctx.id))
+            log_error("chat:recovery:error", error, actor=str(store.ctx.id))
             await self._fail(turn)
             return
         if not options.persist:
             self._discard_partial(turn)
         if options.continue_:
             self._schedule(turn)
-        elif engine.keeps_branches:
-            engine.endings.end(turn, "error", DECLINED, skip_reason="continue_disabled")
+        elif (declined := store.policy.declined_recovery_error) is not None:
+            self._endings.end(turn, "error", declined, skip_reason="continue_disabled")
         else:
-            engine.endings.end(turn, "aborted", skip_reason="continue_disabled")
+            self._endings.end(turn, "aborted", skip_reason="continue_disabled")
 
     def may_resume(self, turn: Turn) -> bool:
-        transcript = self._engine.transcript
-        if transcript.last_id() == turn.anchor:
+        """Not if the history has moved on. Messages for later turns do not count."""
+        transcript = self._store.transcript
+        if transcript.last_id(hidden=self._store.queue.ids_after_head()) == turn.anchor:
             return True
         is_gone = not turn.extends and turn.anchor not in transcript
         reason = "no_unanswered_user_message" if is_gone else "conversation_changed"
-        self._engine.endings.end(turn, "skipped", skip_reason=reason)
+        self._endings.end(turn, "skipped", skip_reason=reason)
         return False
 
     async def step_failed(self, turn: Turn, error: Exception) -> None:
         """Recovery itself raised, in an instance that lives on."""
-        engine = self._engine
-        log_error("chat:recovery:error", error, actor=str(engine.ctx.id))
+        store = self._store
+        log_error("chat:recovery:error", error, actor=str(store.ctx.id))
         if classify(error) in _PLATFORMS_FAULT and self._keep_for_next_instance(turn):
             await trio.sleep(SUPERSEDED_DELAY)
             return
         self._mark_exhausted(turn, "recovery_error")
         await self._fail(turn)
         with trio.CancelScope(shield=True):  # The turn's end has cancelled this step.
-            await self._hooks(turn).tell_it_is_over()
-
-    def turn_ended(self, turn: Turn, error: str | None, skip_reason: str | None) -> None:
-        if turn.incident is None:
-            return
-        self._cut_off = None
-        if turn.incident.exhausted is None:  # Otherwise its last event is out already.
-            step = "skipped" if skip_reason else "completed" if error is None else "failed"
-            self._hooks(turn).emit(step, skip_reason or error)
-        self._engine.viewer.recovering(turn, False)
+            await self._tell_app_it_is_over(turn)
 
     def _count(
         self, turn: Turn, cause: Cause, retry_after: object = None, memory_strikes: int = 0
     ) -> None:
-        engine = self._engine
-        incident = detect(turn.incident, cause, turn.progress, engine.ctx.now())
+        store = self._store
+        incident = detect(turn.incident, cause, turn.progress, store.ctx.now())
         turn.incident = replace(
             incident,
             retry_after=retry_after if isinstance(retry_after, int | float) else None,
             memory_strikes=incident.memory_strikes + memory_strikes,
         )
         is_passing = cause == "error"
-        turn.not_before = engine.ctx.now() + error_backoff(turn.incident) if is_passing else 0
-        engine.turns.save(turn)
-        engine.facts.now.has_recovered = True
-        engine.facts.save()
-        self._hooks(turn).emit("detected")
+        turn.not_before = store.ctx.now() + error_backoff(turn.incident) if is_passing else 0
+        store.queue.save(turn)
+        store.state.now.has_recovered = True
+        store.state.save()
+        self._store.emit_recovery(turn, "detected")
 
     def _is_lost(self, turn: Turn, part: Part, *, may_repeat: bool) -> bool:
         """Whether an open call may have started, and so must not be started again."""
@@ -190,92 +183,141 @@ class Recovery:
             return not may_repeat
         if is_approved(part):
             return call_id in turn.owed_calls
-        return not self._engine.answers.awaits_client(part)
+        return not self._answers.awaits_client(part)
 
     def _leave_to_client(self, turn: Turn, run: Run, cause: Cause) -> None:
         """A slow person is not a stuck turn: their answer continues it, and no budget is spent."""
-        engine = self._engine
+        store = self._store
         run.close_calls(lambda part: self._is_lost(turn, part, may_repeat=False))
-        engine.run = run
+        store.run = run
         self._count(turn, cause)
-        engine.endings.end(turn, "completed", skip_reason="awaiting_client_interaction")
+        self._endings.end(turn, "completed", skip_reason="awaiting_client_interaction")
 
     def _is_passing(self, error: Exception) -> bool:
-        with self._engine.logging_errors("chat:classify:error"):
-            return self._engine.agent.classify_chat_error(error) in ("transient", "rate_limit")
+        with self._store.logging_errors("chat:classify:error"):
+            return self._store.app.classify_chat_error(error) in ("transient", "rate_limit")
         return False
 
     def _keep_for_next_instance(self, turn: Turn) -> bool:
-        engine = self._engine
-        with engine.logging_errors("chat:recovery:error"):
+        store = self._store
+        with store.logging_errors("chat:recovery:error"):
             if turn.status == "running":
-                self.interrupt(turn, engine.run or Run.restored(engine, turn), "error")
+                self.interrupt(turn, store.run or store.restored_run(turn), "error")
             else:
-                turn.status = "interrupted"
+                turn.advance("interrupt")
                 self._count(turn, "error")
             turn.not_before = 0
             return True
         return False
 
     def _discard_partial(self, turn: Turn) -> None:
-        if (cut_off := self._cut_off) is None:
+        if (cut_off := self._cut_off_of(turn)) is None:
             return
-        engine, base = self._engine, cut_off.run.base
-        stored = engine.transcript.get(cut_off.run.fold.id)
+        store, base = self._store, cut_off.run.base
+        stored = store.transcript.get(cut_off.run.fold.id)
         if stored is None or _call_states(stored) != _call_states(base):
             return
         if cut_off.run.continuation:
-            engine.transcript.note_rewrite(base.id)
-            engine.transcript.put(base)
+            store.transcript.note_rewrite(base.id)
+            store.transcript.put(base)
         else:
-            engine.transcript.remove([stored.id])
+            store.transcript.remove([stored.id])
         turn.anchor, turn.extends = cut_off.anchor, cut_off.extends
-        engine.viewer.transcript_changed()
+        store.listeners.tell(Listener.transcript_changed)
 
     def _schedule(self, turn: Turn) -> None:
-        engine = self._engine
-        run = self._cut_off.run if self._cut_off else None
+        store = self._store
+        run = cut_off.run if (cut_off := self._cut_off_of(turn)) else None
         end = RequestEnd(turn.request_id, turn.user_message_ids, "recovering", run=run)
-        turn.status = "scheduled"
-        turn.later_request_ids = [*turn.later_request_ids, engine.ctx.new_id()]
-        engine.turns.save(turn)
+        turn.advance("schedule")
+        turn.later_request_ids = [*turn.later_request_ids, store.ctx.new_id()]
+        store.queue.save(turn)
         self._cut_off = None
-        self._hooks(turn).emit("scheduled")
-        engine.viewer.request_ended(end)
-        engine.viewer.recovering(turn, True)
+        self._store.emit_recovery(turn, "scheduled")
+        store.listeners.tell(Listener.request_ended, end)
+        store.listeners.tell(Listener.recovering, turn, True)
 
     async def _exhaust(self, turn: Turn, reason: str) -> None:
-        engine = self._engine
+        store = self._store
         has_tried_hook = self._incident(turn).exhausted is not None
         self._mark_exhausted(turn, reason)
         if not has_tried_hook:
-            engine.turns.save(turn)
+            store.queue.save(turn)
             await self._sync()
-            await self._hooks(turn).tell_it_is_over()
-        engine.endings.end(turn, "error", engine.agent.chat_recovery.terminal_message)
+            await self._tell_app_it_is_over(turn)
+        self._endings.end(turn, "error", store.app.chat_recovery.terminal_message)
 
     async def _fail(self, turn: Turn) -> None:
         """What raised may have been storage, so clients hear of it before anything is written."""
-        engine, message = self._engine, self._engine.agent.chat_recovery.terminal_message
-        run = engine.run or (self._cut_off.run if self._cut_off else None)
-        engine.endings.show_failure_first(turn, run, message)
+        store, message = self._store, self._store.app.chat_recovery.terminal_message
+        run = store.run or (cut_off.run if (cut_off := self._cut_off_of(turn)) else None)
+        self._endings.show_failure_first(turn, run, message)
         await self._sync()
-        engine.endings.end(turn, "error", message)
+        self._endings.end(turn, "error", message)
 
     def _mark_exhausted(self, turn: Turn, reason: str) -> None:
         turn.incident = replace(self._incident(turn), exhausted=reason)
-        self._hooks(turn).emit("exhausted", reason)
+        self._store.emit_recovery(turn, "exhausted", reason)
 
     async def _sync(self) -> None:
-        await self._engine.ctx.storage.sync()
+        await self._store.ctx.storage.sync()
         await trio.lowlevel.checkpoint_if_cancelled()
+
+    def _cut_off_of(self, turn: Turn) -> _CutOff | None:
+        return self._cut_off if self._cut_off and self._cut_off.run.turn is turn else None
 
     def _incident(self, turn: Turn) -> Incident:
         """A turn has none yet if counting its first interruption is what failed."""
-        return turn.incident or detect(None, "error", turn.progress, self._engine.ctx.now())
+        return turn.incident or detect(None, "error", turn.progress, self._store.ctx.now())
 
-    def _hooks(self, turn: Turn) -> RecoveryHooks:
-        return RecoveryHooks(self._engine, turn, self._incident(turn))
+    # The app's hooks.
+
+    async def _options(self, turn: Turn) -> RecoveryOptions:
+        options = await self._call(self._store.app.on_chat_recovery, turn)
+        if not isinstance(options, RecoveryOptions | None):
+            raise TypeError("on_chat_recovery must return None or a RecoveryOptions.")
+        return options or RecoveryOptions()
+
+    async def _app_wants_more(self, turn: Turn) -> bool:
+        hook = self._store.app.chat_recovery.should_keep_recovering
+        if hook is not None and self._incident(turn).detections > 1:
+            with self._store.logging_errors("chat:should_keep_recovering:error"):
+                return await self._call(hook, turn) is not False
+        return True
+
+    async def _tell_app_it_is_over(self, turn: Turn) -> None:
+        if (hook := self._store.app.chat_recovery.on_exhausted) is not None:
+            with self._store.logging_errors("chat:on_exhausted:error"):
+                await self._call(hook, turn)
+
+    async def _call(self, hook: Callable[[RecoveryContext], Any], turn: Turn) -> Any:
+        try:
+            with trio.fail_after(HOOK_TIMEOUT):
+                return await resolved(hook(self._context(turn)))
+        finally:
+            await trio.lowlevel.checkpoint_if_cancelled()  # The turn may have ended meanwhile.
+
+    def _context(self, turn: Turn) -> RecoveryContext:
+        store, incident, budget = self._store, self._incident(turn), self._store.app.chat_recovery
+        partial = store.transcript.get(turn.anchor) if turn.extends else None
+        return RecoveryContext(
+            incident_id=turn.incident_id,
+            conversation_id=store.id,
+            recovery_root_request_id=turn.id,
+            request_id=turn.request_id,
+            attempt=incident.attempt,
+            max_attempts=budget.max_attempts,
+            recovery_kind="continue" if turn.extends else "retry",
+            partial_text=partial.text if partial else "",
+            partial_parts=partial.parts if partial else [],
+            recovery_data=deepcopy(turn.stash),
+            messages=store.messages(),
+            last_body=deepcopy(store.state.now.body),
+            last_client_tools=list(store.state.now.client_tools),
+            created_at=incident.created_at,
+            terminal_message=budget.terminal_message,
+            reason=incident.exhausted,
+        )
 
 
 def _is_superseded(error: Exception) -> bool:

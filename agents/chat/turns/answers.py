@@ -1,10 +1,13 @@
-"""Clients' tool results and approvals, and the one continuation that follows a batch of them."""
+"""Clients' tool results and approvals, and the one continuation that follows a batch of them.
 
-from __future__ import annotations
+An answer is stored with its call. If its sender asks for the model to go on, that wish is stored
+too, and becomes a turn once every call of the message has an answer. Nothing waits meanwhile, so a
+person may take days, and the agent may sleep.
+"""
 
 from collections.abc import Callable
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.history.state import WantedContinuation
@@ -17,12 +20,11 @@ from agentsrt.agents.chat.messages.message import (
     tool_parts,
 )
 from agentsrt.agents.chat.results import Status
-from agentsrt.agents.chat.turns.queue import Turn
+from agentsrt.agents.chat.turns.listener import Listener
+from agentsrt.agents.chat.turns.response import Response
+from agentsrt.agents.chat.turns.state import Turn
+from agentsrt.agents.chat.turns.store import Store
 from agentsrt.agents.tools.tool import declared_tools
-
-if TYPE_CHECKING:
-    from agentsrt.agents.chat.turns.engine import Engine
-    from agentsrt.agents.chat.turns.run import Run
 
 COALESCE_DELAY = 0.05
 MAX_MESSAGES_SEARCHED = 8
@@ -30,14 +32,14 @@ MAX_MESSAGES_SEARCHED = 8
 
 
 class Answers:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
     def give_result(
         self, call_id: str, output: Any, error: str | None, go_on: bool, sender: str | None
     ) -> None:
         if self._apply(call_id, lambda part: calls.with_result(part, output, error), go_on, sender):
-            self._engine.emit("tool:result", {"toolCallId": call_id})
+            self._store.emit("tool:result", {"toolCallId": call_id})
 
     def give_approval(self, call_id: str, approved: bool, go_on: bool, sender: str | None) -> None:
         def approve(part: Part) -> Part | None:
@@ -46,14 +48,14 @@ class Answers:
             return None if is_running else calls.with_approval(part, approved)
 
         if self._apply(call_id, approve, go_on, sender):
-            self._engine.emit("tool:approval", {"toolCallId": call_id, "approved": approved})
+            self._store.emit("tool:approval", {"toolCallId": call_id, "approved": approved})
 
     def replace_output(self, message_id: str, call_id: str, output: object) -> bool:
         """False if the call is no longer in the history."""
-        engine = self._engine
+        store = self._store
         plain = calls.bounded_output(wire.from_json(wire.to_json(output)))
-        run = engine.run if engine.run and engine.run.fold.id == message_id else None
-        message = run.fold.message() if run else engine.transcript.get(message_id)
+        run = store.run if store.run and store.run.fold.id == message_id else None
+        message = run.fold.message() if run else store.transcript.get(message_id)
         known = (
             [each for each in tool_parts(message) if each["toolCallId"] == call_id]
             if message
@@ -61,38 +63,49 @@ class Answers:
         )
         if not known:
             return False
-        engine.transcript.note_rewrite(message_id)
+        store.transcript.note_rewrite(message_id)
         kept = {key: value for key, value in known[-1].items() if key != "errorText"}
         replaced = {**kept, "state": OUTPUT_AVAILABLE, "output": plain}
         if run is not None:
             run.change_call(replaced)
         else:
-            engine.store.replace_call(message_id, replaced)
+            store.writer.replace_call(message_id, replaced)
         return True
 
     def awaits_client(self, part: Part) -> bool:
-        facts = self._engine.facts.now
-        names = {*facts.answered_by_clients, *(each.name for each in facts.client_tools)}
-        names |= {each.name for each in declared_tools(self._engine.agent) if each.runs_in_client}
+        state = self._store.state.now
+        names = {*state.answered_by_clients, *(each.name for each in state.client_tools)}
+        names |= {each.name for each in declared_tools(self._store.app) if each.runs_in_client}
         return calls.awaits_client(part, names)
 
     def has_pending_interaction(self) -> bool:
-        engine = self._engine
-        messages = [engine.run.fold.message()] if engine.run else []
-        stored = set(engine.transcript.ids_with_open_calls()) - {each.id for each in messages}
-        messages += [message for each in stored if (message := engine.transcript.get(each))]
+        store = self._store
+        messages = [store.run.fold.message()] if store.run else []
+        stored = set(store.transcript.ids_with_open_calls()) - {each.id for each in messages}
+        messages += [message for each in stored if (message := store.transcript.get(each))]
         return any(self.awaits_client(part) for each in messages for part in tool_parts(each))
 
+    def close_open_calls(self) -> None:
+        """Nobody will answer them, and no continuation follows."""
+        store = self._store
+        if store.run is not None:
+            return  # It closed the earlier ones as it began, and closes its own as it ends.
+        store.state.now.continuation = None
+        store.state.save()
+        store.writer.repair(None, ())
+        store.listeners.tell(Listener.queue_changed)
+        store.changes.announce()
+
     def may_continue(self, message_id: str | None) -> bool:
-        transcript, wanted = self._engine.transcript, self._engine.facts.now.continuation
+        transcript, wanted = self._store.transcript, self._store.state.now.continuation
         if wanted is None or not wanted.message_id == message_id == transcript.last_id("assistant"):
             return False
         message = transcript.get(message_id)
         return message is not None and calls.barrier_is_open(message)
 
-    def turn_ended(self, turn: Turn, run: Run | None, status: Status) -> None:
-        facts = self._engine.facts
-        if facts.now.continuation is None:
+    def turn_ended(self, turn: Turn, run: Response | None, status: Status) -> None:
+        state = self._store.state
+        if state.now.continuation is None:
             return
         was_consumed = (
             run is not None
@@ -101,65 +114,66 @@ class Answers:
         )
         had_its_turn = run is not None or turn.kind == "auto-continue"
         if was_consumed or (had_its_turn and status in ("aborted", "error")):
-            facts.now.continuation = None
-            facts.save()
+            state.now.continuation = None
+            state.save()
         self.recheck()
 
     def recheck(self) -> None:
         """The barrier has no timeout: only an answer or a turn's end can open it."""
-        engine = self._engine
-        wanted, head = engine.facts.now.continuation, engine.turns.head
+        store = self._store
+        wanted, head = store.state.now.continuation, store.queue.head
         if wanted is None or (head is not None and head.has_begun):
             return
-        if wanted.message_id != engine.transcript.last_id("assistant"):
-            engine.facts.now.continuation = None
-            engine.facts.save()
-            engine.viewer.queue_changed()
+        if wanted.message_id != store.transcript.last_id("assistant"):
+            store.state.now.continuation = None
+            store.state.save()
+            store.listeners.tell(Listener.queue_changed)
         elif self.may_continue(wanted.message_id):
-            not_before = engine.ctx.now() + COALESCE_DELAY
-            queued = (turn for turn in engine.turns if turn.kind == "auto-continue")
+            not_before = store.ctx.now() + COALESCE_DELAY
+            queued = (turn for turn in store.queue if turn.kind == "auto-continue")
             if (turn := next(queued, None)) is None:
-                turn = Turn(id=engine.ctx.new_id(), kind="auto-continue", anchor=wanted.message_id)
-                engine.accept(turn)
+                turn = Turn(id=store.ctx.new_id(), kind="auto-continue", anchor=wanted.message_id)
+                store.accept(turn)
             turn.not_before, turn.anchor = not_before, wanted.message_id
-            engine.driver.start()
 
     def _apply(
         self, call_id: str, answer: Callable[[Part], Part | None], go_on: bool, sender: str | None
     ) -> bool:
-        engine = self._engine
+        store = self._store
         if (found := self._find(call_id)) is None:
             return False
         message, index = found
         # An earlier message's approved call may be running now, and its own result comes first.
-        is_running = engine.run is not None and engine.run.runs_earlier_call(message.id, call_id)
+        is_running = store.run is not None and store.run.runs_earlier_call(message.id, call_id)
         answered = None if is_running else answer(message.parts[index])
         if answered is None:
-            engine.viewer.message_updated(message)  # Its sender shows an answer that did not count.
-        elif engine.run is not None and self._is_live(call_id):
-            engine.run.change_call(answered)
+            store.listeners.tell(
+                Listener.message_updated, message
+            )  # Its sender shows an answer that did not count.
+        elif store.run is not None and self._is_live(call_id):
+            store.run.change_call(answered)
         else:
-            engine.store.replace_call(message.id, answered)
+            store.writer.replace_call(message.id, answered)
         # A late repeat, as from a second tab, must not bring a second continuation.
-        wanted = engine.facts.now.continuation
+        wanted = store.state.now.continuation
         if go_on and (answered is not None or (wanted and wanted.message_id == message.id)):
-            engine.facts.now.continuation = WantedContinuation(message.id, sender)
-            engine.facts.save()
+            store.state.now.continuation = WantedContinuation(message.id, sender)
+            store.state.save()
         self.recheck()
-        engine.driver.note_change()
+        store.changes.announce()
         return answered is not None
 
     def _is_live(self, call_id: str) -> bool:
-        run = self._engine.run
+        run = self._store.run
         return run is not None and run.fold.call(call_id) is not None
 
     def _find(self, call_id: str) -> tuple[Message, int] | None:
         """Newest first, since call ids may recur from turn to turn."""
-        engine = self._engine
-        recent = islice(engine.transcript.newest_first("assistant"), MAX_MESSAGES_SEARCHED)
-        ids = [*recent, *reversed(engine.transcript.ids_with_open_calls())]
-        live = [engine.run.fold.message()] if engine.run else []
-        for message in chain(live, map(engine.transcript.get, ids)):
+        store = self._store
+        recent = islice(store.transcript.newest_first("assistant"), MAX_MESSAGES_SEARCHED)
+        ids = [*recent, *reversed(store.transcript.ids_with_open_calls())]
+        live = [store.run.fold.message()] if store.run else []
+        for message in chain(live, map(store.transcript.get, ids)):
             for index, part in enumerate(message.parts if message else ()):
                 if message and is_tool(part) and part["toolCallId"] == call_id:
                     return message, index

@@ -1,19 +1,17 @@
-"""Whoever watches a conversation: the browser protocol, or anything else that reads its runs."""
+"""The one way to watch a conversation. Browsers, channels and Think each have a listener."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable
+from typing import Concatenate, Literal, ParamSpec
 
 import msgspec
 
 from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.chat.results import ChatResult, Status
-from agentsrt.agents.chat.turns.queue import Turn
+from agentsrt.agents.chat.turns.response import Response
+from agentsrt.agents.chat.turns.state import Turn
 from agentsrt.agents.connections import Connection
 
-if TYPE_CHECKING:
-    from agentsrt.agents.chat.turns.run import Run
-
+P = ParamSpec("P")
 Outcome = Status | Literal["recovering"]
 
 
@@ -22,39 +20,57 @@ class RequestEnd(msgspec.Struct, frozen=True):
     user_message_ids: list[str]
     outcome: Outcome
     error: str | None = None
-    run: Run | None = None
+    run: Response | None = None
 
 
-class Watcher:
-    """Follows turns, where a `Viewer` follows requests. It is called inside each one's commit."""
-
-    def turn_accepted(self, turn: Turn) -> None: ...
-
-    def run_began(self, run: Run) -> None: ...
-
-    def run_advanced(self, run: Run) -> None: ...
-
-    def turn_ended(self, turn: Turn, result: ChatResult, run: Run | None) -> None: ...
-
-    def cleared(self) -> None: ...
+class TurnEnd(msgspec.Struct, frozen=True):
+    turn: Turn
+    result: ChatResult
+    run: Response | None
+    expects_continuation: bool
+    """A client has answered a call meanwhile, and asked for the model to go on."""
 
 
-class Viewer:
-    """By itself it ignores everything, which suits a conversation that nobody watches."""
+class Listener:
+    """It is called inside the commit of each change, so what it stores is atomic with the change,
+    and what it sends leaves once that is durable. It must change neither the turn nor the run.
+    """
 
-    def transcript_changed(self, without: Connection | None = None) -> None: ...
+    def turn_accepted(self, turn: Turn) -> None:
+        """No rollback can take it back any more."""
 
-    def message_updated(self, message: Message) -> None: ...
+    def run_began(self, run: Response) -> None: ...
 
-    def run_advanced(self, run: Run) -> None:
+    def run_advanced(self, run: Response) -> None:
         """There are more of `run.chunks`. Read them from your own cursor."""
 
-    def request_ended(self, end: RequestEnd) -> None:
-        """Any reply is stored by now."""
-
     def recovering(self, turn: Turn, is_recovering: bool) -> None: ...
+
+    def request_ended(self, end: RequestEnd) -> None:
+        """Clients know each run as a request, and one that was dropped too. Any reply is stored."""
+
+    def turn_ended(self, end: TurnEnd) -> None: ...
 
     def queue_changed(self) -> None:
         """A turn, or a continuation that was expected, has gone."""
 
+    def message_written(self, message_id: str, message: Message | None, is_new: bool) -> None:
+        """With None for a removal. It comes inside a transaction, which may yet be undone."""
+
+    def message_updated(self, message: Message) -> None:
+        """A message that clients hold has changed, in a way that no stream shows."""
+
+    def transcript_changed(self, without: Connection | None = None) -> None: ...
+
     def cleared(self, without: Connection | None) -> None: ...
+
+    def deleted(self) -> None:
+        """It has been cleared first."""
+
+
+class Listeners(list[Listener]):
+    def tell(
+        self, hook: Callable[Concatenate[Listener, P], None], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        for listener in self:
+            getattr(listener, hook.__name__)(*args, **kwargs)

@@ -1,20 +1,16 @@
 """Calls `on_chat_message`, and feeds what it gives to the run."""
 
-from __future__ import annotations
-
-import inspect
 import math
 from collections.abc import AsyncGenerator, AsyncIterable
-from typing import TYPE_CHECKING
 
 import trio
 
 from agentsrt.agents.chat.context import ChatContext
 from agentsrt.agents.chat.failures import as_error
-
-if TYPE_CHECKING:
-    from agentsrt.agents.chat.turns.engine import Engine
-    from agentsrt.agents.chat.turns.run import Run
+from agentsrt.agents.chat.loop.scope import TurnScope
+from agentsrt.agents.chat.turns.run import Run
+from agentsrt.agents.chat.turns.store import Store
+from agentsrt.runtime.waiting import resolved
 
 # A producer may never await. Then these are what lets other agents run, and frames leave.
 ITEMS_PER_PAUSE = 128
@@ -26,16 +22,15 @@ class Stalled(Exception):
     """Nothing came within `chat_stream_stall_timeout`."""
 
 
-async def produce(engine: Engine, run: Run, tools: trio.Nursery) -> Exception | None:
+async def produce(store: Store, run: Run, tools: trio.Nursery) -> Exception | None:
     """Returns what went wrong, rather than raising it into the tools' nursery."""
-    patience = engine.agent.chat_stream_stall_timeout or math.inf
+    patience = store.app.chat_stream_stall_timeout or math.inf
     try:
         with trio.move_on_after(patience) as watchdog:
-            given: object = engine.agent.on_chat_message(ChatContext(engine, run, tools))
-            if inspect.isawaitable(given):
-                given = await given
+            context = ChatContext(TurnScope(store, run, tools))
+            given = await resolved(store.app.on_chat_message(context))
             if isinstance(given, AsyncIterable):
-                await _feed(engine, run, given, watchdog, patience)
+                await _feed(store, run, given, watchdog, patience)
             elif isinstance(given, str | None):
                 if given and not run.ended:
                     run.add(given)
@@ -50,7 +45,7 @@ async def produce(engine: Engine, run: Run, tools: trio.Nursery) -> Exception | 
 
 
 async def _feed(
-    engine: Engine,
+    store: Store,
     run: Run,
     items: AsyncIterable[object],
     watchdog: trio.CancelScope,
@@ -64,7 +59,7 @@ async def _feed(
             if count >= next_pause + (len(_STEP_ENDS) if _ends_a_step(item) else 0):
                 next_pause, pauses = count + ITEMS_PER_PAUSE, pauses + 1
                 watchdog.deadline = math.inf
-                await (trio.sleep(0) if pauses % PAUSES_PER_SYNC else engine.ctx.storage.sync())
+                await (trio.sleep(0) if pauses % PAUSES_PER_SYNC else store.ctx.storage.sync())
             if run.ended:
                 return
             run.add(item)

@@ -1,12 +1,15 @@
-"""One attempt at a turn's reply. Each chunk is logged, then folded, then shown."""
+"""One attempt at a turn's reply.
 
-from __future__ import annotations
+Each chunk is shaped, logged, folded into the reply and then shown, all in one synchronous step. Its
+frame waits at the output gate for its log row, so whatever a client has seen can be restored. The
+reply itself is stored only when the run ends, which keeps a token's cost to one small insert.
+"""
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.history.writer import Writer
 from agentsrt.agents.chat.messages.chunks import RawChunk
 from agentsrt.agents.chat.messages.fold import Fold
 from agentsrt.agents.chat.messages.message import (
@@ -20,16 +23,13 @@ from agentsrt.agents.chat.messages.message import (
     tool_parts,
     with_parts_closed,
 )
-from agentsrt.agents.chat.messages.normalise import Shaper
 from agentsrt.agents.chat.messages.tool_states import is_approved
-from agentsrt.agents.chat.turns.queue import Turn
-from agentsrt.agents.chat.turns.run_log import Entry
-from agentsrt.agents.models.interface import Usage
+from agentsrt.agents.chat.turns.listener import Listener, Listeners
+from agentsrt.agents.chat.turns.response import Response
+from agentsrt.agents.chat.turns.run_log import Entry, RunLog
+from agentsrt.agents.chat.turns.state import Turn
 from agentsrt.agents.models.output import StoredOutput
 from agentsrt.runtime.errors import LimitError
-
-if TYPE_CHECKING:
-    from agentsrt.agents.chat.turns.engine import Engine
 
 MAX_REPLY_CHARS = 16 * 1024 * 1024
 """Of one run's chunks as JSON."""
@@ -39,26 +39,19 @@ _DELTAS = ("text-delta", "reasoning-delta", "tool-input-delta")
 _TOOL_STEPS = ("tool-input-available", "tool-output-available", "tool-output-error")
 
 
-class Run:
-    def __init__(self, engine: Engine, turn: Turn, owner: str | None = None) -> None:
-        self._engine = engine
-        self.turn = turn
-        self.owner = owner
-        """The id of the connection whose answer started this continuation."""
-        self.request_id = turn.request_id
-        extended = engine.transcript.get(turn.anchor) if turn.extends else None
-        self.continuation = extended is not None
-        self.base = extended or Message(turn.reply_id, "assistant", [])
-        self.fold = Fold(self.base)
-        self.shaper = Shaper(self.fold, continuation=self.continuation)
-        self.chunks: list[str] = []
-        self.usage = Usage()
+class Run(Response):
+    """Only this writes the message that is streaming."""
+
+    def __init__(
+        self, turn: Turn, writer: Writer, log: RunLog, listeners: Listeners, owner: str | None
+    ) -> None:
+        super().__init__(turn, writer.transcript.get(turn.anchor) if turn.extends else None, owner)
+        self._writer = writer
+        self._transcript = writer.transcript
+        self._log = log
+        self._listeners = listeners
         self.output: StoredOutput | None = None
-        self.ended = False
-        self.wrote = False
-        """Whether it changed the transcript."""
-        self.diverged = False
-        """Whether a client that only folds the chunks ends with some other message."""
+        self.on_advance: Callable[[], None] = lambda: None
         self._started_out_of_sight: list[RawChunk] = []
         self._size = 0
         self._deltas = 0
@@ -69,19 +62,16 @@ class Run:
             part["toolCallId"] for part in tool_parts(self.base) if not is_approved(part)
         }
 
-    @classmethod
-    def restored(cls, engine: Engine, turn: Turn) -> Run:
-        """What the log has of a run that another instance began. No viewer is told of it."""
-        run = cls(engine, turn)
-        for kind, entry in engine.log.entries():
+    def restore(self) -> None:
+        """Folds in what an earlier instance logged."""
+        for kind, entry in self._log.entries():
             if kind is Entry.CHUNK:
-                run._fold_in(entry)
+                self._fold_in(entry)
             elif kind is Entry.CALL:
-                run.fold.replace_call(entry)
+                self.fold.replace_call(entry)
             else:
-                run._started_out_of_sight.append(entry)
-        run.ended = run.diverged = True
-        return run
+                self._started_out_of_sight.append(entry)
+        self.ended = self.diverged = True
 
     @property
     def has_output(self) -> bool:
@@ -100,14 +90,14 @@ class Run:
 
     def change_call(self, part: Part) -> None:
         """For a change that the stream does not carry."""
-        self._engine.log.append(Entry.CALL, wire.to_json(part))
+        self._log.append(Entry.CALL, wire.to_json(part))
         self.fold.replace_call(part)
         self._show_outside_stream()
 
     def note_tool_start(self, call: RawChunk) -> None:
         """The app may drop the loop's chunks, but recovery must still know that the tool ran."""
         if self.fold.call(call["toolCallId"]) is None:
-            self._engine.log.append(Entry.UNSHOWN_CALL, wire.to_json(call))
+            self._log.append(Entry.UNSHOWN_CALL, wire.to_json(call))
             self._started_out_of_sight.append(call)
 
     def reveal_started_calls(self) -> None:
@@ -122,7 +112,7 @@ class Run:
 
     def earlier_calls(self) -> list[Part]:
         """Those of the message before this one that are this run's to make, and still open."""
-        earlier = self._engine.transcript.get(self.turn.follows_calls_of)
+        earlier = self._transcript.get(self.turn.follows_calls_of)
         return [
             part
             for part in (tool_parts(earlier) if earlier else ())
@@ -135,19 +125,18 @@ class Run:
             if part["toolCallId"] == result["toolCallId"] and self.turn.follows_calls_of:
                 fold = Fold(Message("", "assistant", [part]))
                 fold.apply(result)
-                self._engine.store.replace_call(self.turn.follows_calls_of, fold.message().parts[0])
+                self._writer.replace_call(self.turn.follows_calls_of, fold.message().parts[0])
 
     def close_calls(self, is_dead: Callable[[Part], bool]) -> None:
-        store = self._engine.store
         for part in filter(is_dead, self.earlier_calls()):
-            outcome = store.settled(part, may_have_started=True)
-            store.replace_call(self.turn.follows_calls_of or "", outcome)
+            outcome = self._writer.settled(part, may_have_started=True)
+            self._writer.replace_call(self.turn.follows_calls_of or "", outcome)
         for part in tool_parts(self.fold.message()):
             if is_settled(part) or not is_dead(part):
                 continue
             call_id = part["toolCallId"]
             started = self.turn.may_have_run(call_id)
-            settled = store.settled(part, may_have_started=started)
+            settled = self._writer.settled(part, may_have_started=started)
             is_visible = bool(self.chunks) and not self.ended and call_id not in self._unshown
             if is_visible and settled["state"] == OUTPUT_ERROR:
                 text = settled.get("errorText", "")
@@ -167,7 +156,7 @@ class Run:
 
     def store(self, *, to_be_continued: bool = False) -> Message | None:
         """Returns the reply as stored, or `None` if there is nothing of it."""
-        transcript = self._engine.transcript
+        transcript = self._transcript
         message = with_parts_closed(self.fold.message(), spare_last_text=to_be_continued)
         if not has_content(message.parts):
             self.diverged |= bool(self.chunks)
@@ -178,36 +167,36 @@ class Run:
 
     def store_only_call_outcomes(self) -> None:
         """The reply is not kept, but an approval that was used must not be there to use again."""
-        stored = self._engine.transcript.get(self.base.id)
-        self._engine.transcript.note_rewrite(self.fold.id)
+        stored = self._transcript.get(self.base.id)
+        self._transcript.note_rewrite(self.fold.id)
         self.diverged = True
         if stored is None or not self.continuation:
             self.wrote |= stored is not None
-            self._engine.transcript.remove([self.fold.id])
+            self._transcript.remove([self.fold.id])
             return
         for part in tool_parts(stored):
             if self.turn.may_have_run(part["toolCallId"]) and not is_settled(part):
-                outcome = self._engine.store.settled(part, may_have_started=True)
+                outcome = self._writer.settled(part, may_have_started=True)
                 stored.parts[stored.parts.index(part)] = outcome
-        self.wrote |= self._engine.transcript.put(with_parts_closed(stored))
+        self.wrote |= self._transcript.put(with_parts_closed(stored))
 
     def _put(self, message: Message) -> None:
-        transcript, anchor = self._engine.transcript, self.turn.anchor
+        transcript, anchor = self._transcript, self.turn.anchor
         # A reply follows what it answers, though later requests' messages were stored first.
         before = transcript.id_after(anchor) if anchor in transcript else None
-        self.wrote |= self._engine.store.put(message, before)
+        self.wrote |= self._writer.put(message, before)
 
     def _record(self, chunk: RawChunk) -> None:
-        engine, kind = self._engine, chunk["type"]
+        kind = chunk["type"]
         if kind == "start" and "messageId" in chunk:
             chosen = chunk["messageId"]
-            if chosen in engine.transcript or len(chosen) > MAX_ID_LENGTH:
+            if chosen in self._transcript or len(chosen) > MAX_ID_LENGTH:
                 chunk["messageId"] = self.fold.id
         json = wire.to_json(chunk)
         if kind not in _DELTAS or len(chunk) > 3:
             chunk = wire.from_json(json)  # A copy, in the form that recovery would read.
             wire.check_depth(chunk, "A chunk", MAX_VALUE_DEPTH + 1)
-        engine.log.append(Entry.CHUNK, json)
+        self._log.append(Entry.CHUNK, json)
         self._fold_in(chunk)
         self._size += len(json)
         if chunk.get("toolCallId") in self._unshown:
@@ -216,9 +205,9 @@ class Run:
         self.chunks.append(json)
         if kind == "tool-approval-request" and not self.continuation:
             self._put(self.fold.message())  # So that the history shows it while other tools run.
-        engine.viewer.run_advanced(self)
-        for watcher in engine.watchers:
-            watcher.run_advanced(self)
+        for listener in self._listeners:  # Not by `tell`, since this runs for every token.
+            listener.run_advanced(self)
+        self.on_advance()
 
     def _fold_in(self, chunk: RawChunk) -> None:
         self.fold.apply(chunk)
@@ -232,4 +221,4 @@ class Run:
         message = self.fold.message()
         if self.wrote:
             self._put(message)
-        self._engine.viewer.message_updated(message)
+        self._listeners.tell(Listener.message_updated, message)

@@ -53,4 +53,6 @@ class RunLog:
                 gathered.clear()
 
     def clear(self) -> None:
-        self._table.read("DELETE FROM agentsrt_run_log WHERE conversation = ?", self._conversation)
+        self._table.change(
+            "DELETE FROM agentsrt_run_log WHERE conversation = ?", self._conversation
+        )

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from agentsrt.runtime.diagnostics import logs
+from agentsrt.runtime.diagnostics.instrument import Instrument, installed
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.tasks import current_instance
 
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
         return self._asdict() | {"level": logging.getLevelName(self.level).lower()}
 
 
-class Timeline:
+class Timeline(Instrument):
     def __init__(self) -> None:
         self._least_recent_first: OrderedDict[str, deque[Entry]] = OrderedDict()
         self._number = time.time_ns() // 1000
@@ -50,17 +50,14 @@ class Timeline:
 
     @contextmanager
     def recording(self) -> Iterator[Timeline]:
-        logs.listeners.append(self._record)
-        try:
+        with installed(self):
             yield self
-        finally:
-            logs.listeners.remove(self._record)
 
     def of(self, actor: ActorId, after: int = 0) -> list[Entry]:
         with self._lock:
             return [e for e in self._least_recent_first.get(str(actor), ()) if e.number > after]
 
-    def _record(self, level: int, event: str, fields: dict[str, Any]) -> None:
+    def logged(self, level: int, event: str, fields: dict[str, Any]) -> None:
         if level <= logging.DEBUG and time.monotonic() >= self._watched_until:
             return
         if not isinstance(owner := fields.get("actor"), str):

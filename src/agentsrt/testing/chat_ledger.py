@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
 from agentsrt.agents.chat.messages.fold import Fold
 from agentsrt.agents.chat.messages.message import (
     INPUT_AVAILABLE,
@@ -18,7 +19,6 @@ from agentsrt.agents.chat.messages.message import (
     tool_parts,
 )
 from agentsrt.agents.chat.messages.sanitise import sanitised
-from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION
 from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.identity import ActorId
 from agentsrt.testing.peek import Stored

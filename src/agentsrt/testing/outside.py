@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import trio
 
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.tasks import current_instance
-from agentsrt.runtime.waiting import Reply
+from agentsrt.runtime.waiting import Reply, resolved
 
 if TYPE_CHECKING:
     import httpx2
@@ -109,8 +108,7 @@ class MockHttp:
         try:
             if effect is not None:
                 self._effects.record(effect)
-            answer = answer(request) if callable(answer) else answer
-            answer = await answer if inspect.isawaitable(answer) else answer
+            answer = await resolved(answer(request) if callable(answer) else answer)
             is_ready = isinstance(answer, httpx2.Response)
             response = (
                 answer if is_ready else httpx2.Response(200, json={} if answer is None else answer)

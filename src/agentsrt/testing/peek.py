@@ -9,10 +9,10 @@ from typing import Any
 import apsw
 import msgspec
 
-from agentsrt.agents.chat.history.state import Facts
+from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
+from agentsrt.agents.chat.history.state import ConversationState
 from agentsrt.agents.chat.messages.message import Message
-from agentsrt.agents.chat.turns.engine import DEFAULT_CONVERSATION
-from agentsrt.agents.chat.turns.queue import Turn
+from agentsrt.agents.chat.turns.state import Turn
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.storage.records import Records
 from agentsrt.scheduler import fiber_recovery, keep_alive
@@ -72,11 +72,11 @@ class Stored:
             for owner, key, first, size in self.rows("agentsrt_turns", query)
         ]
 
-    def facts(self) -> Facts:
+    def conversation_state(self) -> ConversationState:
         query = "SELECT json, size FROM agentsrt_conversations WHERE id = ?"
         rows = self.rows("agentsrt_conversations", query, DEFAULT_CONVERSATION)
         whole = self._whole(DEFAULT_CONVERSATION, "facts:", *rows[0]) if rows else b"{}"
-        return msgspec.json.decode(whole, type=Facts)
+        return msgspec.json.decode(whole, type=ConversationState)
 
     def has_run_log(self) -> bool:
         return bool(self.rows("agentsrt_run_log", "SELECT 1 FROM agentsrt_run_log LIMIT 1"))

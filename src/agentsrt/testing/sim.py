@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -17,6 +16,7 @@ from agentsrt.agents.models.interface import Model
 from agentsrt.runtime.actor import Actor, stored_name
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.storage.sql import SqlValue
+from agentsrt.runtime.waiting import resolved
 from agentsrt.testing.chat_client import SETTLE_LIMIT, SimChat
 from agentsrt.testing.client import SimClient
 from agentsrt.testing.determinism import StepBudget
@@ -254,8 +254,7 @@ class Sim:
 
     async def _run_checks(self) -> None:
         for check in self._checks:
-            if inspect.isawaitable(result := check()):
-                await result
+            await resolved(check())
 
 
 class _LastingStub:

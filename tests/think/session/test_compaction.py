@@ -186,7 +186,7 @@ async def play(agent, steps):
             tree.leaf = new.id
         elif action == "insert":
             before = path[pick % len(path)].id
-            session._engine.store.put(new, before)
+            session._store.writer.put(new, before)
             tree.add(new, tree.parents[before])
             tree.parents[before] = new.id
         elif action == "edit":

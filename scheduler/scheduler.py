@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from agentsrt.runtime.storage.migrations import Schema
 from agentsrt.scheduler.fiber_recovery import FiberRecovery
 from agentsrt.scheduler.fibers import Fibers
 from agentsrt.scheduler.jobs import Jobs
@@ -14,6 +15,8 @@ from agentsrt.scheduler.schedules import Schedules
 
 if TYPE_CHECKING:
     from agentsrt.scheduler.actor import SchedulingActor
+
+SCHEMA = Schema("scheduler")
 
 
 class Scheduler:

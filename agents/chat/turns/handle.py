@@ -1,0 +1,75 @@
+"""What cannot be stored of a turn: who asked for it, and who waits for it. A reset loses it."""
+
+from collections.abc import Awaitable, Callable, Iterable
+
+import trio
+
+from agentsrt.agents.chat.messages.message import Message
+from agentsrt.agents.chat.results import ChatResult, Cursor, Progress
+from agentsrt.agents.chat.turns.response import Response
+from agentsrt.agents.connections import Connection
+from agentsrt.runtime.waiting import Changes
+
+MAX_CHUNKS_PER_READ = 512
+MAX_CHARS_PER_READ = 1024 * 1024
+LONGEST_READ = 60
+
+ChangeMessages = Callable[[list[Message]], Iterable[Message] | Awaitable[Iterable[Message]]]
+
+
+class TurnHandle:
+    """Whoever holds one can read every chunk of its turn, however far behind they fall."""
+
+    def __init__(self, turn_id: str) -> None:
+        self.turn_id = turn_id
+        self.sender: Connection | None = None
+        self.seen_version: int | None = None
+        """The transcript's version, if the sender holds exactly that one."""
+        self.change: ChangeMessages | None = None
+        self.scope: trio.CancelScope | None = None
+        """Around the driver's present step of it."""
+        self.runs: list[Response] = []
+        self.changes = Changes()
+        self._result: ChatResult | None = None
+
+    def end(self, result: ChatResult) -> None:
+        self._result = result
+        if self.scope is not None:
+            self.scope.cancel()
+        self.changes.announce()
+
+    async def result(self) -> ChatResult:
+        await trio.lowlevel.checkpoint()
+        await self.changes.wait_until(lambda: self._result)
+        assert self._result is not None
+        return self._result
+
+    async def read(self, cursor: Cursor) -> Progress:
+        """Waits for news, but not for ever: it may come back with none."""
+        with trio.move_on_after(LONGEST_READ):
+            await self.changes.wait_until(lambda: self._result or self._unread(cursor))
+        if (unread := self._unread(cursor)) is None:
+            return Progress(cursor, has_ended=self._result is not None)
+        run, start = unread
+        chunks = _batch(run.chunks[start : start + MAX_CHUNKS_PER_READ])
+        earlier_text = None if start else run.base.text
+        return Progress(Cursor(run.request_id, start + len(chunks)), chunks, earlier_text)
+
+    def _unread(self, cursor: Cursor) -> tuple[Response, int] | None:
+        """A cursor from an earlier instance's run reads from the first run of this one."""
+        ids = [run.request_id for run in self.runs]
+        first = ids.index(cursor.request_id) if cursor.request_id in ids else 0
+        for run in self.runs[first:]:
+            start = cursor.seq if run.request_id == cursor.request_id else 0
+            if start < len(run.chunks):
+                return run, start
+        return None
+
+
+def _batch(chunks: list[str]) -> list[str]:
+    size = 0
+    for count, chunk in enumerate(chunks):
+        if size > MAX_CHARS_PER_READ:
+            return chunks[:count]
+        size += len(chunk)
+    return chunks

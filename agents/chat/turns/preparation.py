@@ -1,0 +1,101 @@
+"""When a queued turn's time has come: puts its input in place, and chooses what it answers."""
+
+from collections.abc import Sequence
+
+import trio
+from msgspec.structs import replace
+
+from agentsrt.agents.chat.messages.message import Message, Part
+from agentsrt.agents.chat.turns.answers import Answers
+from agentsrt.agents.chat.turns.listener import Listener
+from agentsrt.agents.chat.turns.state import Turn
+from agentsrt.agents.chat.turns.store import Store
+from agentsrt.runtime.waiting import resolved
+
+
+async def prepare(store: Store, answers: Answers, turn: Turn) -> bool:
+    """False if there is no longer anything for it to do."""
+    if turn.outcomes and (store.state.now.continuation or answers.has_pending_interaction()):
+        return False  # It would close the open calls, whose answers bring a turn of their own.
+    if turn.kind == "server":
+        if not await _store_messages(store, turn):
+            return False
+    elif store.policy.regenerates_as_branch and turn.brings_nothing_new:
+        _branch(store, turn)
+    elif turn.kind == "regenerate":
+        _remove_earlier_replies(store, turn)
+    elif turn.merges:
+        _merge_waiting_messages(store, turn)
+    return _choose_anchor(store, answers, turn)
+
+
+def _choose_anchor(store: Store, answers: Answers, turn: Turn) -> bool:
+    transcript = store.transcript
+    if turn.kind == "auto-continue":
+        return answers.may_continue(turn.anchor) and _continue_after_answers(store, turn)
+    last_id = transcript.last_id(hidden=store.hidden_ids())
+    if turn.kind == "continue":
+        turn.anchor = transcript.last_id("assistant")
+        is_buried = store.policy.server_owns_history and turn.anchor != last_id
+        turn.extends = turn.anchor is not None and not is_buried
+        return turn.extends
+    posted_last, turn.anchor = turn.anchor, last_id
+    # A client that answers its tools in the transcript posts one that ends with a reply.
+    ends_with_reply = transcript.role_of(last_id or "") == "assistant"
+    if turn.kind == "submit" and ends_with_reply and posted_last == last_id:
+        return _continue_after_answers(store, turn)
+    return True
+
+
+def _continue_after_answers(store: Store, turn: Turn) -> bool:
+    if store.policy.continues_in_new_message:
+        turn.follows_calls_of = turn.anchor
+    else:
+        turn.extends = True
+    return True
+
+
+async def _store_messages(store: Store, turn: Turn) -> bool:
+    """False if they were to come from a function, which went with an earlier instance."""
+    messages = turn.to_store
+    if (change := store.handles[turn.id].change) is not None:
+        messages = store.writer.checked(await resolved(change(store.messages())))
+    await trio.lowlevel.checkpoint_if_cancelled()
+    if messages is not None:
+        store.writer.put_from_app(messages)
+        turn.to_store = None
+    return messages is not None
+
+
+def _branch(store: Store, turn: Turn) -> None:
+    anchor, transcript = turn.anchor, store.transcript
+    if anchor and anchor in transcript and anchor != transcript.last_id(hidden=store.hidden_ids()):
+        store.writer.branch_at(anchor)
+        store.listeners.tell(Listener.transcript_changed)
+
+
+def _remove_earlier_replies(store: Store, turn: Turn) -> None:
+    """One may have been streaming when the request came, and so was spared then."""
+    transcript = store.transcript
+    version = transcript.version
+    while turn.anchor in transcript and (later := transcript.id_after(turn.anchor)):
+        if transcript.role_of(later) != "assistant":
+            break
+        transcript.remove([later])
+    if transcript.version != version:
+        store.listeners.tell(Listener.transcript_changed)
+
+
+def _merge_waiting_messages(store: Store, turn: Turn) -> None:
+    waiting = [message for each in turn.waiting_ids if (message := store.transcript.get(each))]
+    if len(waiting) > 1:
+        store.transcript.note_rewrite(waiting[-1].id)
+        store.writer.put(replace(waiting[-1], parts=_merged_parts(waiting)))
+        store.transcript.remove(message.id for message in waiting[:-1])
+        store.listeners.tell(Listener.transcript_changed)
+
+
+def _merged_parts(messages: Sequence[Message]) -> list[Part]:
+    text = "\n\n".join(message.text for message in messages if message.text)
+    others = [part for message in messages for part in message.parts if part["type"] != "text"]
+    return [{"type": "text", "text": text}, *others] if text else others

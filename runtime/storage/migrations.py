@@ -1,0 +1,79 @@
+"""Brings an actor's tables up to date when it wakes.
+
+Each layer numbers the shape of its own tables, and lists the steps from one number to the next.
+The steps of all layers, the new numbers and the file's format are written in one transaction,
+before any of the actor's code runs. So a crash leaves the file wholly old or wholly new.
+
+An actor that stores nothing must cost no write. The numbers are therefore first written with the
+first of the layers' tables, and until then there is nothing to migrate. A file of format 1 has
+tables but no numbers, and every layer in it is at version 1.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+from agentsrt.runtime.backend.interface import FORMAT_VERSION
+from agentsrt.runtime.errors import UnreadableStorageError
+from agentsrt.runtime.storage.database import Database
+from agentsrt.runtime.storage.records import Record
+from agentsrt.runtime.storage.sql import Sql
+
+Migration = Callable[[Sql], None]
+C = TypeVar("C", bound=type)
+
+_UNLISTED = "*"
+"""The version of every other layer. An actor's class may gain a layer again years later."""
+
+
+@dataclass(frozen=True, slots=True)
+class Schema:
+    """One layer's tables. To change their shape, append a migration, and never edit an old one.
+
+    A migration holds its own SQL, and must expect that any table may be missing.
+    """
+
+    layer: str
+    migrations: Sequence[Migration] = ()
+
+    @property
+    def version(self) -> int:
+        return len(self.migrations) + 1
+
+
+_declared = WeakKeyDictionary[type, list[Schema]]()
+
+
+def stores(schema: Schema) -> Callable[[C], C]:
+    """Says that the instances of a class, and of its subclasses, keep this layer's tables."""
+
+    def declare(cls: C) -> C:
+        _declared.setdefault(cls, []).append(schema)
+        return cls
+
+    return declare
+
+
+def migrate(cls: type, database: Database, versions: Record[dict[str, int]], name: str) -> None:
+    """Lower layers go first. Raises `UnreadableStorageError` for a layer that is too new."""
+    schemas = {each.layer: each for base in cls.__mro__[::-1] for each in _declared.get(base, ())}
+    current = {layer: schema.version for layer, schema in schemas.items()}
+    database.on_new_table = lambda: versions.set((versions.get() or {}) | current)
+    is_old_file = database.run("PRAGMA user_version")[0][0] < FORMAT_VERSION
+    stored = versions.get() or ({_UNLISTED: 1} if is_old_file else {})
+    steps: list[Migration] = []
+    for layer, schema in schemas.items():
+        version = stored.get(layer, stored.get(_UNLISTED, schema.version))
+        if version > schema.version:
+            raise UnreadableStorageError(
+                f"The {layer} data of {name} has version {version}, but this agentsrt reads "
+                f"versions up to {schema.version}. Upgrade agentsrt; the data has not been changed."
+            )
+        steps += schema.migrations[version - 1 :]
+    if steps or is_old_file:
+        with database.savepoint():
+            for step in steps:
+                step(Sql(database))
+            versions.set(stored | current)
+            database.run(f"PRAGMA user_version = {FORMAT_VERSION}")

@@ -1,0 +1,65 @@
+"""How Think's tables have changed. Each migration holds the SQL of its own day."""
+
+from agentsrt.runtime.storage.migrations import Schema
+from agentsrt.runtime.storage.sql import Sql
+
+# A deleted session left a trace, by which chat's migration has listed it. Ties go by rowid.
+_MOVE_SESSIONS = """
+DELETE FROM agentsrt_registry WHERE message_count = 0 OR id IN (SELECT id FROM agentsrt_sessions);
+INSERT INTO agentsrt_registry SELECT * FROM agentsrt_sessions ORDER BY rowid;
+DROP TABLE agentsrt_sessions
+"""
+_MOVE_SUBMISSIONS = """
+WITH moved AS (
+    SELECT *, CAST(json_object(
+        'id', request_id, 'conversation_id', json ->> 'conversation_id', 'status', status,
+        'accepted_at', json -> 'created_at', 'started_at', json -> 'started_at',
+        'ended_at', json -> 'completed_at', 'reply_id', json -> 'message_id',
+        iif(status = 'error', 'error', 'abort_reason'), json -> 'error'
+    ) AS BLOB) AS record
+    FROM agentsrt_submissions
+)
+INSERT INTO agentsrt_turn_records
+SELECT NULL, json ->> 'conversation_id', request_id, status, completed_at, NULL,
+    id, idempotency_key, json -> 'metadata', length(record), record
+FROM moved ORDER BY position;
+CREATE UNIQUE INDEX agentsrt_by_submission_id
+ON agentsrt_turn_records (submission_id) WHERE submission_id NOT NULL;
+CREATE UNIQUE INDEX agentsrt_by_idempotency_key
+ON agentsrt_turn_records (idempotency_key) WHERE idempotency_key NOT NULL;
+DROP TABLE agentsrt_submissions
+"""
+_MOVE_OWED_RESPONSES = """
+WITH moved AS (
+    SELECT owed.rowid AS position, owed.conversation, request_id, replays,
+        owed.json ->> 'status' AS status, ended_at,
+        CAST(json_set(
+            coalesce(CAST(submitted.json AS TEXT), '{}'),
+            '$.id', request_id, '$.conversation_id', owed.conversation,
+            '$.status', owed.json -> 'status', '$.error', owed.json -> 'error',
+            '$.reply_id', message_id, '$.continuation', owed.json -> 'continuation',
+            '$.requests', json_array(owed.json -> 'usage')
+        ) AS BLOB) AS record
+    FROM agentsrt_owed_responses owed LEFT JOIN agentsrt_turn_records submitted
+    ON (submitted.conversation, submitted.id) = (owed.conversation, request_id)
+)
+INSERT INTO agentsrt_turn_records (conversation, id, status, ended_at, hook_replays, size, json)
+SELECT conversation, request_id, status, ended_at, replays, length(record), record
+FROM moved WHERE true ORDER BY position
+ON CONFLICT (conversation, id)
+DO UPDATE SET hook_replays = excluded.hook_replays, size = excluded.size, json = excluded.json;
+DROP TABLE agentsrt_owed_responses
+"""
+
+
+def _move_into_chats_tables(sql: Sql) -> None:
+    for table, move in (
+        ("agentsrt_sessions", _MOVE_SESSIONS),
+        ("agentsrt_submissions", _MOVE_SUBMISSIONS),
+        ("agentsrt_owed_responses", _MOVE_OWED_RESPONSES),
+    ):
+        if sql.has_table(table):
+            sql.exec(move)
+
+
+SCHEMA = Schema("think", [_move_into_chats_tables])
