@@ -30,7 +30,8 @@ class Changes:
 
     async def wait_until(self, condition: Callable[[], object]) -> None:
         while not condition():
-            self._next = self._next or trio.Event()
+            if self._next is None:
+                self._next = trio.Event()
             await self._next.wait()
 
 

@@ -248,7 +248,8 @@ def test_the_official_python_client_completes_a_conversation(form, tmp_path, ser
 
     async def talk():
         command = [str(AGENTSRT), "acp", agent, "--as", "ann"]
-        async with acp.spawn_agent_process(client, *command, cwd=tmp_path) as (connection, process):
+        options = {"cwd": tmp_path, "transport_kwargs": {"stderr": asyncio.subprocess.PIPE}}
+        async with acp.spawn_agent_process(client, *command, **options) as (connection, process):
             await connection.initialize(protocol_version=acp.PROTOCOL_VERSION)
             session = await connection.new_session(cwd="/project", mcp_servers=[])
             prompt = [TextContentBlock(type="text", text="Ship it.")]

@@ -129,7 +129,7 @@ def test_a_malformed_archive_is_refused(refusal, content, expected):
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ("PRAGMA user_version=2", "it has data format 2"),
+        ("PRAGMA user_version=99", "it has data format 99"),
         ("PRAGMA journal_mode=delete", "not an agent's SQLite file"),
         ("DROP TABLE _cf_meta; CREATE VIEW _cf_meta AS SELECT 1", "not an agent's SQLite file"),
         ("CREATE TRIGGER t AFTER INSERT ON _CF_KV BEGIN SELECT 1; END", "not an agent's SQLite"),

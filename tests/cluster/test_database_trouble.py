@@ -169,8 +169,8 @@ async def test_nodes_that_start_together_make_the_tables_once(database_url, tmp_
 
 async def test_a_newer_schema_is_refused_at_the_start_and_while_running(database_url, tmp_path):
     async with postgres_node(database_url, tmp_path, timing=BRIEF) as node:
-        query(database_url, "UPDATE agentsrt.format SET version = 2")
-        assert "has schema version 2, but this agentsrt" in await refusal(database_url, tmp_path)
+        query(database_url, "UPDATE agentsrt.format SET version = 99")
+        assert "has schema version 99, but this agentsrt" in await refusal(database_url, tmp_path)
         await until(lambda: not node.backend.placement.is_ready)
         with pytest.raises(ConnectionLostError):
             await node.get(Probe, "a").put("n", 1)
@@ -180,10 +180,10 @@ async def test_a_newer_schema_is_refused_at_the_start_and_while_running(database
 async def test_an_agent_of_a_newer_data_format_is_refused(database_url, tmp_path):
     async with postgres_node(database_url, tmp_path) as node:
         lease = await node.backend.acquire(ActorId("Probe", "a"), create=True)
-        lease.connection.pragma("user_version", 2)
+        lease.connection.pragma("user_version", 99)
         await lease.make_durable()
         await lease.abandon()
-        with pytest.raises(UnreadableStorageError, match="has data format 2"):
+        with pytest.raises(UnreadableStorageError, match="has data format 99"):
             await node.get(Probe, "a").read("n")
 
 

@@ -26,7 +26,7 @@ class Abilities:
         await self.conversation(conversation).save_messages([Message.user(text)])
 
     async def sessions_in_memory(self) -> int:
-        endpoint = self._channels_hub._endpoints["acp"]
+        endpoint = self._agentsrt_hub._endpoints.get("acp")
         return len(endpoint._attachments._followers) + len(endpoint._narrator._cursors)
 
 

@@ -111,7 +111,7 @@ async def test_a_supersede_leaves_no_submission_without_a_driver(sim):
         await sim.get(Clerk, "c").submit_messages([Message.user(name)], submission_id=name)
     sim.inject("supersede")
     await sim.advance(60)
-    rows = sim.sql(sim.id_of(Clerk, "c"), "SELECT status FROM agentsrt_submissions")
+    rows = sim.sql(sim.id_of(Clerk, "c"), "SELECT status FROM agentsrt_turn_records")
     assert rows == [{"status": "completed"}] * 2
 
 
@@ -147,7 +147,7 @@ async def test_stopping_the_parent_stops_the_child(sim):
     await tab.cancel()
     (name,) = await sim.get(Lead, "default").children()
     child = sim.id_of(Researcher, name, sim.id_of(Lead, "default"))
-    assert sim.sql(child, "SELECT status FROM agentsrt_submissions") == [{"status": "aborted"}]
+    assert sim.sql(child, "SELECT status FROM agentsrt_turn_records") == [{"status": "aborted"}]
     assert (run_events(tab)[-1]["kind"], sim.now % 86_400 < 100) == ("aborted", True)
 
 

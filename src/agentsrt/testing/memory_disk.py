@@ -60,6 +60,11 @@ class Drive:
         self.sync_time: float = 0
         """How long blocking disk work takes, on the virtual clock."""
 
+    def load(self, files: dict[str, bytes]) -> None:
+        """Puts files on it, as if they had been synced long ago."""
+        for name, data in files.items():
+            self.files[name] = self.synced_names[name] = _File(bytearray(data), bytearray(data))
+
     def copy_of(self, names: list[str], *, synced_only: bool) -> "Drive":
         copy = Drive()
         files = self.synced_names if synced_only else self.files

@@ -82,8 +82,8 @@ async def test_queued_turns_survive_a_crash_in_order(machine):
         for text in "abc":
             await tab.say(text)
         await chat.crash(30)
-        assert await chat.texts() == ["a", "b", "B", "c", "C"]
-    assert chat.reasons("skipped") == ["conversation_changed"]
+        assert await chat.texts() == ["a", "A", "b", "B", "c", "C"]
+    assert chat.reasons("skipped") == []
 
 
 async def test_stopping_keeps_the_half_answer_for_the_next_prompt(machine):

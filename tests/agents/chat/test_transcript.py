@@ -7,12 +7,14 @@ from support.hosting import hosting
 
 class Scribe(Agent):
     async def what_a_listener_reads(self) -> list[list[str]]:
-        transcript, seen = Transcript(self.ctx, "c", lambda: 1000), []
+        seen = []
 
         def read():
             seen.append([each.text for each in transcript.recent()])
 
-        transcript.on_write.append(lambda *_: self.ctx.storage.when_kept(read))
+        transcript = Transcript(
+            self.ctx, "c", lambda: 1000, lambda *_: self.ctx.storage.when_kept(read)
+        )
         for text, id in [("one", "a"), ("two", "b"), ("again", "a")]:
             transcript.put(Message.user(text, id))
         transcript.remove(["b"])
@@ -20,9 +22,10 @@ class Scribe(Agent):
         return seen
 
     async def after_a_listener_fails(self) -> list[str]:
-        transcript = Transcript(self.ctx, "c", lambda: 1000)
+        transcript = Transcript(self.ctx, "c", lambda: 1000, lambda *_: 1 / divisor)
+        divisor = 1
         transcript.put(Message.user("kept", "a"))
-        transcript.on_write.append(lambda *_: 1 / 0)
+        divisor = 0
         with suppress(ZeroDivisionError):
             transcript.put(Message.user("undone", "a"))
         with suppress(ZeroDivisionError):

@@ -2,7 +2,7 @@ import pytest
 import trio
 import trio.testing
 
-from agentsrt import Agent, App, rpc
+from agentsrt import Agent, App, RecoveryOptions, rpc
 from agentsrt.agents.chat.agent import AIChatAgent
 from agentsrt.agents.chat.messages.message import Message, ToolCallView
 from agentsrt.agents.client.chat import open_chat
@@ -320,12 +320,26 @@ async def test_a_reply_survives_a_code_update(net, model):
 
 
 async def test_a_reply_that_is_not_recovered_does_not_take_the_next_ones_answer(net, model):
+    async def decline(self, ctx):
+        return RecoveryOptions(continue_=False)
+
+    net.cls.on_chat_recovery = decline
     model.reply("Half", trio.Event()).reply("Second")
     async with open_chat(net.bot) as chat:
         replies = [chat.send("Hi"), chat.send("Next")]
         await chat.wait_until(lambda: "Half" in texts(chat))
         net.host.update_code(App(net.cls))
         assert [(await reply).text for reply in replies] == ["Half", "Second"]
+        await assert_in_step(chat, net)
+
+
+async def test_a_recovered_reply_and_the_one_queued_behind_it_each_get_their_own(net, model):
+    model.reply("Half", trio.Event()).reply(" and half").reply("Second")
+    async with open_chat(net.bot) as chat:
+        replies = [chat.send("Hi"), chat.send("Next")]
+        await chat.wait_until(lambda: "Half" in texts(chat))
+        net.host.update_code(App(net.cls))
+        assert [(await reply).text for reply in replies] == ["Half and half", "Second"]
         await assert_in_step(chat, net)
 
 

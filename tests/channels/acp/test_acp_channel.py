@@ -171,7 +171,7 @@ async def test_only_unused_and_unattached_sessions_are_purged(sim):
     await sim.advance(sessions.UNUSED_LIFETIME + 1)
     outcomes = [await editor.join("load", each) for each in (attached, used, unused)]
     assert outcomes == [{}, {}, -32002]
-    assert [row["id"] for row in rows(sim, "channel_conversations")] == [used]
+    assert [row["id"] for row in rows(sim, "registry")] == [used]
 
 
 async def test_the_list_comes_in_pages_latest_first(sim, monkeypatch):

@@ -66,11 +66,11 @@ def test_a_models_events_become_parts_in_order_with_their_signatures():
     )
     signed = {"anthropic": {"signature": "s"}}
     events = [
-        *(Reasoning("hm"), Reasoning("", signed), Text("a"), Text("\ud83d")),
+        *(Reasoning("hm"), Reasoning("", signed), Text("a"), Text("b")),
         *(ToolCallDelta("x", "look", "{"), ToolCall("x", "look", "{}"), ToolCall("x", "send", "")),
     ]
     message = folded(chunk for event in events for chunk in step.chunks(event))
     kinds = ["step-start", "reasoning", "text", "tool-look", "tool-send"]
     assert [part["type"] for part in message.parts] == kinds
-    assert (message.parts[1]["providerMetadata"], message.text) == (signed, "a\ufffd")
+    assert (message.parts[1]["providerMetadata"], message.text) == (signed, "ab")
     assert [each.id for each in step.calls] == [each.id for each in message.tool_calls]

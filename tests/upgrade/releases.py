@@ -1,0 +1,40 @@
+"""Earlier releases, and the data that each of them wrote. `make_data.py` wrote it."""
+
+import gzip
+import io
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import psycopg
+
+HERE = Path(__file__).parent
+APP = HERE / "app.py"
+COMMITS = {"format_1": "a83ce82ccc907a7bd2b54b8c61390803c741d518"}
+
+
+def command_of(release, folder):
+    """Unpacks a release from the git history, and gives the command that runs it."""
+    archive = subprocess.check_output(["git", "archive", COMMITS[release]], cwd=HERE.parents[1])
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="tar")
+    use_it = f"import sys; sys.path.insert(0, {str(folder / 'src')!r})"
+    return sys.executable, "-c", f"{use_it}; from agentsrt.cli import main; main()"
+
+
+def folder_files(release):
+    """The data folder's files, by their names within it."""
+    with tarfile.open(HERE / release / "folder.tar.gz") as files:
+        return {each.name: files.extractfile(each).read() for each in files if each.isfile()}
+
+
+def unpack_folder(release, folder):
+    for name, content in folder_files(release).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def restore_cluster(release, database_url):
+    with psycopg.connect(database_url) as connection:
+        connection.execute(gzip.decompress((HERE / release / "cluster.sql.gz").read_bytes()))

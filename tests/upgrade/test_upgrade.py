@@ -1,0 +1,45 @@
+"""What an earlier release stored opens whole. tests/cluster has the cases that need its code."""
+
+import subprocess
+
+import pytest
+from upgrade import app
+from upgrade.clients import OFFICE_REPORT, PLAIN_TEXTS, assert_all_is_there
+from upgrade.releases import APP, COMMITS, HERE, folder_files, unpack_folder
+
+from agentsrt.testing import explore
+from support.process import AGENTSRT, Server
+
+pytestmark = pytest.mark.parametrize("release", COMMITS)
+
+
+async def test_a_data_folder_opens_whole_and_its_turns_finish(release, tmp_path):
+    unpack_folder(release, tmp_path / "data")
+    with Server(tmp_path, APP, "--data", "data") as server:
+        await assert_all_is_there(server)
+        assert "Traceback" not in server.output
+
+
+async def test_an_archive_opens_whole_and_its_turns_finish(release, tmp_path):
+    archive = HERE / release / "agents.archive"
+    subprocess.run([AGENTSRT, "import", "--data", tmp_path / "data", archive], check=True)
+    with Server(tmp_path, APP, "--data", "data") as server:
+        await assert_all_is_there(server)
+
+
+def test_a_crash_at_any_boundary_of_the_migration_loses_nothing(release):
+    files = folder_files(release)
+
+    async def wake_them(sim):
+        sim._stage.host.drive.load(files)
+
+        @sim.check
+        async def all_is_there():
+            assert await sim.get(app.Plain, "main").report() == PLAIN_TEXTS
+            assert await sim.get(app.Office, "main").report() == OFFICE_REPORT
+
+        await sim.get(app.Plain, "main").report()
+        await sim.get(app.Office, "main").report()
+
+    result = explore(app.app, wake_them, faults=["kill", "power_loss", "abort"])
+    assert result.runs > len(result.boundaries) > 10
