@@ -19,16 +19,20 @@ BENCH_SERVER := agentsrt serve $(BENCH)/bench_app.py --port {port} --data {data}
 ROUNDS ?= 7
 SERVER := agentsrt serve tests/interop/conformance_app.py --port {port} --data {data}
 ACP_SERVER := agentsrt serve tests/interop/acp_app.py --port {port} --data {data}
+ON_ALL_CORES := --numprocesses logical --dist worksteal
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/node/bin:$$PATH"
 
-.PHONY: run test test-browser test-cluster test-model soak fuzz bench bench-scale bench-models bench-chaos bench-cluster check interop interop-suite interop-own interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
+.PHONY: run test test-exhaustive test-browser test-cluster test-model soak fuzz bench bench-scale bench-models bench-chaos bench-cluster check interop interop-suite interop-own interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
 
 run: $(INSTALLED)
 	@echo "Starting the assistant at http://127.0.0.1:$(PORT)/, with the console at /_agentsrt/"
 	@$(BIN)/agentsrt serve examples/assistant/app.py --port $(PORT) $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q $(ARGS)
+	$(BIN)/pytest -q $(ON_ALL_CORES) -m 'not exhaustive' $(ARGS)
+
+test-exhaustive: $(INSTALLED)
+	$(BIN)/pytest -q $(ON_ALL_CORES) -m exhaustive $(ARGS)
 
 test-browser: chromium
 	$(BIN)/pytest -q tests/browser $(ARGS)

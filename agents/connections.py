@@ -12,7 +12,7 @@ from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.web_socket import WebSocket, send_to_all
 
 
-class _Facts(msgspec.Struct, frozen=True, array_like=True):
+class _Details(msgspec.Struct, frozen=True, array_like=True):
     id: str
     uri: str
     readonly: bool = False
@@ -23,22 +23,22 @@ class _Facts(msgspec.Struct, frozen=True, array_like=True):
 class Connection:
     """One open WebSocket. A client keeps its `id` when it reconnects, so two may share one."""
 
-    __slots__ = ("_facts", "_socket")
+    __slots__ = ("_details", "_socket")
 
-    def __init__(self, socket: WebSocket, facts: _Facts) -> None:
+    def __init__(self, socket: WebSocket, details: _Details) -> None:
         self._socket = socket
-        self._facts = facts
+        self._details = details
 
     def __repr__(self) -> str:
         return f"<Connection {self.id!r}>"
 
     @property
     def id(self) -> str:
-        return self._facts.id
+        return self._details.id
 
     @property
     def uri(self) -> str:
-        return self._facts.uri
+        return self._details.uri
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -47,7 +47,7 @@ class Connection:
 
     @property
     def readonly(self) -> bool:
-        return self._facts.readonly
+        return self._details.readonly
 
     @property
     def is_open(self) -> bool:
@@ -56,7 +56,7 @@ class Connection:
     @property
     def state(self) -> Any:
         """A copy of what `set_state` was last given. The client never sees it."""
-        return None if self._facts.state is None else unpack(self._facts.state)
+        return None if self._details.state is None else unpack(self._details.state)
 
     def set_state(self, state: object) -> None:
         self._change(state=pack(state))
@@ -69,9 +69,9 @@ class Connection:
         self._socket.close(code, reason)
 
     def _change(self, **changes: Any) -> None:
-        facts = replace(self._facts, **changes)
-        self._socket.serialize_attachment(facts)
-        self._facts = facts
+        details = replace(self._details, **changes)
+        self._socket.serialize_attachment(details)
+        self._details = details
 
 
 def send_to(connections: Iterable[Connection], message: str | bytes) -> None:
@@ -85,14 +85,14 @@ class Connections:
         self._known: dict[WebSocket, Connection] = {}
 
     def can_remember(self, request: Request, connection_id: str) -> bool:
-        facts = pack(_Facts(connection_id, str(request.url)))
-        return len(facts) <= self._ctx.settings.max_attachment_bytes
+        details = pack(_Details(connection_id, str(request.url)))
+        return len(details) <= self._ctx.settings.max_attachment_bytes
 
     def accept(self, request: Request, connection_id: str, tags: Sequence[str]) -> Connection:
         if isinstance(tags, str):
             raise TypeError(f"get_connection_tags must return a list, such as [{tags!r}].")
         socket = self._ctx.accept_web_socket(request, list(dict.fromkeys([connection_id, *tags])))
-        connection = Connection(socket, _Facts(connection_id, str(request.url)))
+        connection = Connection(socket, _Details(connection_id, str(request.url)))
         connection._change()
         if socket.is_open:
             self._known[socket] = connection
@@ -101,9 +101,9 @@ class Connections:
     def of(self, socket: WebSocket) -> Connection | None:
         """`None` for a channel's socket, or one that was accepted only to be refused."""
         if (connection := self._known.get(socket)) is None:
-            facts = socket.deserialize_attachment(_Facts | dict[str, Any])
-            if isinstance(facts, _Facts):
-                connection = self._known[socket] = Connection(socket, facts)
+            details = socket.deserialize_attachment(_Details | dict[str, Any])
+            if isinstance(details, _Details):
+                connection = self._known[socket] = Connection(socket, details)
         return connection
 
     def forget(self, socket: WebSocket) -> None:
@@ -120,8 +120,8 @@ class Connections:
 
     def broadcast_protocol(self, message: str, without: Connection | None = None) -> None:
         others = (each for each in self.open() if each is not without)
-        send_to((each for each in others if each._facts.gets_protocol), message)
+        send_to((each for each in others if each._details.gets_protocol), message)
 
     @staticmethod
-    def configure(connection: Connection, **facts: bool) -> None:
-        connection._change(**facts)
+    def configure(connection: Connection, **details: bool) -> None:
+        connection._change(**details)

@@ -12,7 +12,7 @@ from typing import TypeVar
 from starlette.types import ASGIApp
 
 from agentsrt.agents.app import App
-from agentsrt.agents.router import AppSite
+from agentsrt.agents.router import AppRouter
 from agentsrt.runtime.actor import Actor
 from agentsrt.runtime.backend.interface import NodeBackend
 from agentsrt.runtime.backend.local import LocalBackend
@@ -31,7 +31,7 @@ class Runtime:
 
     def __init__(self, app: App, node: Node) -> None:
         self._node = node
-        self._site = AppSite(app, node, {"runtime": self})
+        self._handler = AppRouter(app, node, {"runtime": self})
 
     def get(self, cls: type[A], name: str) -> A:
         """A stub. Once a reset has failed it, it stays broken: get a new one."""
@@ -50,14 +50,14 @@ class Runtime:
     def update_code(self, app: App, *, supersede: bool = False) -> None:
         """Reset every instance and serve `app` from now on. The settings stay as they were."""
         self._node.update_code(app.classes, supersede=supersede)
-        self._site.serve(app)
+        self._handler.serve(app)
 
     @cached_property
     def asgi(self) -> ASGIApp:
         """The app's routes, for an ASGI server that runs in this same trio loop."""
         from agentsrt.runtime.server.asgi import SiteAsgi
 
-        return SiteAsgi(self._site)
+        return SiteAsgi(self._handler)
 
 
 @asynccontextmanager

@@ -35,7 +35,7 @@ class _Match(msgspec.Struct, frozen=True):
     rest: list[str]
 
 
-class AppSite:
+class AppRouter:
     def __init__(self, app: App, node: Node, request_state: Mapping[str, object]) -> None:
         self._node = node
         self._request_state = request_state

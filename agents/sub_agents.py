@@ -92,7 +92,7 @@ class SubAgents:
             self._unlist(key)
 
     def _unlist(self, key: tuple[str, str]) -> None:
-        self._table.read(f"DELETE FROM agentsrt_sub_agents WHERE {_ONE}", *key)
+        self._table.change(f"DELETE FROM agentsrt_sub_agents WHERE {_ONE}", *key)
 
 
 def _class_name(cls: type[Actor] | str) -> str:

@@ -10,14 +10,14 @@ from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.web_socket import WebSocket
 
 
-class _Facts(msgspec.Struct):
+class _Details(msgspec.Struct):
     id: str
     identity: Identity
     state: Any = None
 
 
 class ChannelSocket:
-    def __init__(self, socket: WebSocket, facts: _Facts) -> None:
+    def __init__(self, socket: WebSocket, facts: _Details) -> None:
         self._socket = socket
         self._facts = facts
         self.id = facts.id
@@ -34,7 +34,7 @@ class ChannelSocket:
 
     def set_state(self, state: object) -> None:
         """Small plain data. Unlike storage, it is not undone with a transaction."""
-        self._socket.serialize_attachment(_Facts(self.id, self.identity, state))
+        self._socket.serialize_attachment(_Details(self.id, self.identity, state))
         self._facts.state = state
 
     def send(self, text: str) -> None:
@@ -53,7 +53,7 @@ class ChannelSockets:
 
     def accept(self, request: Request, identity: Identity) -> ChannelSocket:
         socket = self._ctx.accept_web_socket(request)
-        accepted = ChannelSocket(socket, _Facts(self._ctx.new_id(), identity))
+        accepted = ChannelSocket(socket, _Details(self._ctx.new_id(), identity))
         accepted.set_state(None)
         if socket.is_open:
             self._known[socket] = accepted
@@ -62,8 +62,8 @@ class ChannelSockets:
     def of(self, socket: WebSocket) -> ChannelSocket | None:
         if socket not in self._known:
             # An ordinary connection's attachment is a list.
-            facts = socket.deserialize_attachment(_Facts | list[Any])
-            if not isinstance(facts, _Facts):
+            facts = socket.deserialize_attachment(_Details | list[Any])
+            if not isinstance(facts, _Details):
                 return None
             self._known[socket] = ChannelSocket(socket, facts)
         return self._known[socket]

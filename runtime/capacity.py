@@ -13,7 +13,7 @@ import trio
 
 from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.errors import OverloadedError
-from agentsrt.runtime.instance.endings import Ending, fate_of
+from agentsrt.runtime.instance.endings import Ending, reason_for
 
 if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
@@ -84,8 +84,8 @@ class Capacity:
         for instance in self._least_recent_first:
             if count <= 0:
                 return
-            if instance.fate is None and instance.idle.can_hibernate():
-                instance.end(fate_of(Ending.HIBERNATE))
+            if instance.end_reason is None and instance.idle.can_hibernate():
+                instance.end(reason_for(Ending.HIBERNATE))
                 count -= 1
 
     async def _wait_for_slot(self, instance: Instance, depth: int) -> None:

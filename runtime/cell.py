@@ -12,7 +12,7 @@ import trio
 
 from agentsrt.runtime.errors import ConnectionLostError, OverloadedError
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.instance.endings import Fate
+from agentsrt.runtime.instance.endings import EndReason
 from agentsrt.runtime.instance.instance import Instance
 from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.sockets import (
@@ -49,7 +49,11 @@ class Cell:
 
     @property
     def live_instance(self) -> Instance | None:
-        return self.instance if self.instance is not None and self.instance.fate is None else None
+        return (
+            self.instance
+            if self.instance is not None and self.instance.end_reason is None
+            else None
+        )
 
     def wake(self) -> Instance:
         if (instance := self.live_instance) is not None:
@@ -68,12 +72,12 @@ class Cell:
         for child in list(self.children):
             yield from child.family()
 
-    def end(self, fate: Fate) -> None:
+    def end(self, end_reason: EndReason) -> None:
         """Reset the actor. If it is hibernating, only its sockets feel that."""
         if (instance := self.live_instance) is not None:
-            instance.end(fate)
-        elif not fate.graceful and not fate.spares_sockets:
-            self.drop_sockets(fate.close_code)
+            instance.end(end_reason)
+        elif not end_reason.graceful and not end_reason.spares_sockets:
+            self.drop_sockets(end_reason.close_code)
 
     def releases_pending(self) -> list[trio.Event]:
         releases = (cell.storage_released for cell in self.family())

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from agentsrt.runtime.actor import Actor, stored_name
 from agentsrt.runtime.calls.stubs import Route, Stub
 from agentsrt.runtime.errors import AbortedError, UnknownClassError
-from agentsrt.runtime.instance.endings import Ending, Fate, fate_of, reset_by
+from agentsrt.runtime.instance.endings import Ending, EndReason, reason_for, reset_by
 from agentsrt.runtime.instance.facets import Facets
 from agentsrt.runtime.storage.storage import Storage
 from agentsrt.runtime.web_socket import WebSocket
@@ -35,8 +35,8 @@ class ActorContext:
         self._instance = instance
         self.id = instance.id
         self.settings = instance.settings
-        self.storage = Storage(instance, instance.committer.database)
-        self.facets = Facets(instance)
+        self.storage: Storage = Storage(instance, instance.committer.database)
+        self.facets: Facets = Facets(instance)
         self._parts: list[object] = []
 
     # Time and chance come from here so that a simulation can replay them.
@@ -114,16 +114,16 @@ class ActorContext:
         alarm = None if retry_alarm or self.has_ended else instance.records.alarm.get()
         if alarm is not None and instance.alarm.is_handling(alarm):
             instance.committer.forget_alarm_on_release()
-        instance.reset_now(Fate(AbortedError(reason)))
+        instance.reset_now(EndReason(AbortedError(reason)))
 
     def reset_for_memory(self) -> NoReturn:
         """Reset this instance as if it had run out of memory."""
-        self._instance.reset_now(fate_of(Ending.MEMORY_RESET))
+        self._instance.reset_now(reason_for(Ending.MEMORY_RESET))
 
     @property
     def has_ended(self) -> bool:
         """True in code that is still running after its instance has ended."""
-        return self._instance.fate is not None
+        return self._instance.end_reason is not None
 
     # Sockets.
 

@@ -25,7 +25,8 @@ def decode_file(data: bytes) -> Decoded:
         data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1, compat_names=False
     )["encoding"]
     encoding = found or "utf-8"
-    if encoding in ("ascii", "utf-8-sig"):
+    # ASCII may be taken for a code page that its text names, as HTML's does.
+    if encoding in ("ascii", "utf-8-sig") or (encoding == "cp1252" and data.isascii()):
         encoding = "utf-8"
     elif encoding in ("utf-16", "utf-32"):  # These codecs would write this machine's byte order.
         encoding += "-le" if data[0] == 0xFF else "-be"

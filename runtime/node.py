@@ -20,7 +20,7 @@ from agentsrt.runtime.diagnostics.instrument import Instruments
 from agentsrt.runtime.diagnostics.logs import EndingLog
 from agentsrt.runtime.errors import ConnectionLostError, InvalidNameError, UnknownClassError
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.instance.endings import Ending, Fate, fate_of
+from agentsrt.runtime.instance.endings import Ending, EndReason, reason_for
 from agentsrt.runtime.instance.instance import Instance
 from agentsrt.runtime.settings import Settings
 from agentsrt.runtime.sockets import SERVICE_RESTART
@@ -128,29 +128,29 @@ class Node:
 
     async def end_instance(self, actor: ActorId, ending: Ending) -> bool:
         """Returns false if a graceful ending was still not possible after `drain_timeout`."""
-        fate = fate_of(ending)
-        if fate.graceful and (instance := self.live_instance(actor)) is not None:
+        end_reason = reason_for(ending)
+        if end_reason.graceful and (instance := self.live_instance(actor)) is not None:
             idle = instance.idle
             ready = idle.can_hibernate if ending is Ending.HIBERNATE else idle.can_evict
             with trio.move_on_after(self.settings.drain_timeout) as patience:
-                await idle.wait_until(lambda: instance.fate is not None or ready())
+                await idle.wait_until(lambda: instance.end_reason is not None or ready())
             if patience.cancelled_caught:
                 return False
-            instance.end(fate)
+            instance.end(end_reason)
         elif (cell := self.find_cell(actor)) is not None:
-            cell.end(fate)
+            cell.end(end_reason)
         if (cell := self.find_cell(actor)) is not None:
             await _all_set(cell.releases_pending())
         return True
 
     def update_code(self, classes: Iterable[type[Actor]], *, supersede: bool = False) -> None:
         self._classes = index_classes(classes)
-        self.end_all(fate_of(Ending.SUPERSEDE if supersede else Ending.CODE_UPDATE))
+        self.end_all(reason_for(Ending.SUPERSEDE if supersede else Ending.CODE_UPDATE))
         self.waker.forgive_failures()
 
-    def end_all(self, fate: Fate) -> None:
+    def end_all(self, end_reason: EndReason) -> None:
         for root in self._roots():
-            root.end(fate)
+            root.end(end_reason)
 
     def check_lease(self) -> None:
         """If the node's lease has lapsed unnoticed, every instance and socket ends right here."""
@@ -158,7 +158,7 @@ class Node:
             confirm()
 
     def lease_lost(self) -> None:
-        self.end_all(Fate(ConnectionLostError(), close_code=SERVICE_RESTART))
+        self.end_all(EndReason(ConnectionLostError(), close_code=SERVICE_RESTART))
 
     async def wait_for_releases(self) -> None:
         await _all_set([each for root in self._roots() for each in root.releases_pending()])
@@ -169,7 +169,7 @@ class Node:
     def halt(self) -> None:
         """Stop as a killed process would: nothing more is committed, answered or woken."""
         self.stopping = self._closed = True
-        self.end_all(Fate(ConnectionLostError()))
+        self.end_all(EndReason(ConnectionLostError()))
         for cell in list(self._cells.values()):
             if cell.instance is not None:  # One that was ending gracefully still holds its answers.
                 cell.instance.output.drop_all(ConnectionLostError())
@@ -195,7 +195,7 @@ class Node:
 
     async def _drain(self) -> None:
         await self.finish_calls()
-        await self.close(Fate(ConnectionLostError(), graceful=True))
+        await self.close(EndReason(ConnectionLostError(), graceful=True))
 
     async def finish_calls(self) -> None:
         with trio.move_on_after(self.settings.shutdown_timeout):
@@ -203,10 +203,10 @@ class Node:
                 for instance in busy:
                     await instance.idle.wait_for_calls()
 
-    async def close(self, fate: Fate) -> None:
+    async def close(self, end_reason: EndReason) -> None:
         """End every instance, wake no more, and wait until all storage is released."""
         self._closed = True
-        self.end_all(fate)
+        self.end_all(end_reason)
         await self.wait_for_releases()
         for root in self._roots():
             root.drop_sockets(SERVICE_RESTART)

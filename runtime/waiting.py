@@ -16,23 +16,21 @@ async def resolved(result: T | Awaitable[T]) -> T:
 
 
 class Changes:
-    """Wakes every task that waits for a condition, so that each can test its own again."""
+    """Wakes whoever waits for a condition. It queues nothing, so a slow waiter costs nothing."""
 
-    __slots__ = ("_next",)
+    __slots__ = ("_waiters",)
 
     def __init__(self) -> None:
-        self._next: trio.Event | None = None
+        self._waiters = trio.lowlevel.ParkingLot()
 
     def announce(self) -> None:
-        if self._next is not None:
-            self._next.set()
-            self._next = None
+        if self._waiters:
+            self._waiters.unpark_all()
 
-    async def wait_until(self, condition: Callable[[], object]) -> None:
+    async def until(self, condition: Callable[[], object]) -> None:
+        await trio.lowlevel.checkpoint()
         while not condition():
-            if self._next is None:
-                self._next = trio.Event()
-            await self._next.wait()
+            await self._waiters.park()
 
 
 class Reply(Generic[T]):

@@ -156,12 +156,12 @@ class FiberTable:
         )
 
     def delete(self, id: str) -> None:
-        self._table.read("DELETE FROM agentsrt_fibers WHERE id = ?", id)
+        self._table.change("DELETE FROM agentsrt_fibers WHERE id = ?", id)
 
     def delete_settled(
         self, status: str | Sequence[str] | None, before: float | datetime | None, limit: int
     ) -> int:
-        gone = self._table.read(
+        gone = self._table.change(
             "DELETE FROM agentsrt_fibers WHERE id IN (SELECT id FROM agentsrt_fibers "
             "WHERE lasting AND status IN (SELECT value FROM json_each(?1)) "
             "AND (?2 IS NULL OR settled_at < ?2) ORDER BY rowid LIMIT ?3) RETURNING 1",
@@ -177,7 +177,7 @@ class FiberTable:
 
     def _update(self, id: str, condition: str, changes: str, *bindings: SqlValue) -> bool:
         query = f"UPDATE agentsrt_fibers SET {changes} WHERE id = ? AND {condition} RETURNING 1"
-        return bool(self._table.read(query, *bindings, id))
+        return bool(self._table.change(query, *bindings, id))
 
 
 def _record(row: tuple[Any, ...]) -> FiberRecord:

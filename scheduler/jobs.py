@@ -210,7 +210,7 @@ class Jobs:
 
     def _update(self, job: Job, changes: str, *bindings: SqlValue) -> None:
         query = f"UPDATE agentsrt_jobs SET {changes} WHERE {_THE_ATTEMPT}"
-        self._table.read(query, *bindings, job.kind, job.key)
+        self._table.change(query, *bindings, job.kind, job.key)
         self._arm()
 
     def _remove(self, condition: str, *bindings: SqlValue) -> int:

@@ -31,19 +31,32 @@ from agentsrt.think.session.search import SearchHit
 from agentsrt.think.session.session import Session
 from agentsrt.think.session.summarise import Compaction, create_compact_function
 from agentsrt.think.submissions import Submission
-from agentsrt.think.workspace.edits import EditPlan, apply_edit_plan, apply_edits, plan_edits
+from agentsrt.think.workspace.edits import (
+    AppliedEdits,
+    Edit,
+    EditPlan,
+    Replace,
+    Write,
+    WriteJson,
+    apply_edit_plan,
+    apply_edits,
+    plan_edits,
+)
 from agentsrt.think.workspace.files import FileInfo, Files, WorkspaceChange, WorkspaceError
+from agentsrt.think.workspace.search import SearchOptions
 from agentsrt.think.workspace.shared import SharedWorkspace, WorkspaceHost
 from agentsrt.think.workspace.tools import workspace_tools
-from agentsrt.think.workspace.workspace import Workspace
+from agentsrt.think.workspace.workspace import Workspace, WorkspaceInfo
 
 __all__ = [
     "AgentSearchProvider",
     "AgentToolResult",
+    "AppliedEdits",
     "ChatErrorContext",
     "Compaction",
     "ContextBlock",
     "ContextProvider",
+    "Edit",
     "EditPlan",
     "Extension",
     "ExtensionContext",
@@ -52,7 +65,9 @@ __all__ = [
     "ExtensionPermissions",
     "FileInfo",
     "Files",
+    "Replace",
     "SearchHit",
+    "SearchOptions",
     "Session",
     "SessionInfo",
     "SessionManager",
@@ -71,6 +86,9 @@ __all__ = [
     "WorkspaceChange",
     "WorkspaceError",
     "WorkspaceHost",
+    "WorkspaceInfo",
+    "Write",
+    "WriteJson",
     "agent_tool",
     "apply_edit_plan",
     "apply_edits",

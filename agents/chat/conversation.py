@@ -136,8 +136,7 @@ class Conversation:
             return not len(self._store.queue) and not self.has_pending_interaction()
 
         with trio.move_on_after(math.inf if timeout is None else max(0, timeout)):
-            await trio.lowlevel.checkpoint()
-            await self._store.changes.wait_until(is_stable)
+            await self._store.changes.until(is_stable)
         return is_stable()
 
     def abort_request(self, request_id: str, reason: str | None = None) -> bool:

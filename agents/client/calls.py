@@ -12,11 +12,11 @@ import trio
 
 from agentsrt.agents import wire
 from agentsrt.agents.client.errors import ClientConnectionError, RpcError
-from agentsrt.agents.client.link import Link, Outgoing
-from agentsrt.agents.client.waiting import Changes
+from agentsrt.agents.client.link import ClientLink, Outgoing
 from agentsrt.agents.rpc import _find as find_method
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.errors import CopyError, LimitError, UnknownMethodError, again
+from agentsrt.runtime.waiting import Changes
 
 MAX_OPEN_CALLS = 10_000
 MAX_UNREAD_SIZE = 64 * 2**20
@@ -50,8 +50,8 @@ class StreamingCall:
             self._unread_size -= size
             return chunk
         if not self._has_ended:
-            fate = "It may still run" if self._outgoing.has_left else "It was never sent"
-            text = f"No answer to {self._method} within {self._timeout:g} s. {fate}."
+            end_reason = "It may still run" if self._outgoing.has_left else "It was never sent"
+            text = f"No answer to {self._method} within {self._timeout:g} s. {end_reason}."
             self._end(ClientConnectionError(text))
         if self._error is not None:
             raise again(self._error)
@@ -78,7 +78,7 @@ class StreamingCall:
 
 
 class Calls:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: ClientLink) -> None:
         self._link = link
         self._open: dict[str, StreamingCall] = {}
         self._ids = count(1)

@@ -13,7 +13,7 @@ from agentsrt.agents.chat.results import MAX_LISTED, SessionInfo
 from agentsrt.agents.client.address import Address
 from agentsrt.agents.client.calls import Calls, StreamingCall, Stub
 from agentsrt.agents.client.errors import ClientConnectionError
-from agentsrt.agents.client.link import Link, Outgoing
+from agentsrt.agents.client.link import ClientLink, Outgoing
 from agentsrt.agents.client.waiting import background
 from agentsrt.runtime.errors import CopyError
 
@@ -184,7 +184,7 @@ class _Inbox:
     """Sorts what arrives."""
 
     def __init__(self, address: Address, reconnect_timeout: float) -> None:
-        self.link = Link(address, self, reconnect_timeout)
+        self.link = ClientLink(address, self, reconnect_timeout)
         self.calls = Calls(self.link)
         self.chat: FrameListener | None = None
         self.identity: AgentIdentity | None = None

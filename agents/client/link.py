@@ -14,9 +14,10 @@ import trio
 from agentsrt.agents.client.address import Address
 from agentsrt.agents.client.dialing import CLOSE_TIMEOUT, cause_of, dial
 from agentsrt.agents.client.errors import ClientConnectionError
-from agentsrt.agents.client.waiting import Changes, background
+from agentsrt.agents.client.waiting import background
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import LimitError, again
+from agentsrt.runtime.waiting import Changes
 
 if TYPE_CHECKING:
     from trio_websocket import CloseReason, WebSocketConnection
@@ -58,7 +59,7 @@ class Outgoing:
     has_left: bool = False
 
 
-class Link:
+class ClientLink:
     def __init__(self, address: Address, listener: Listener, reconnect_timeout: float) -> None:
         self.address = address
         self.changes = Changes()

@@ -8,8 +8,8 @@ import msgspec
 from agentsrt.agents.chat.messages.message import Message, ToolCallView, is_tool
 from agentsrt.agents.client.transcript import Transcript
 from agentsrt.agents.client.turn import ReplyStatus, Stage, Turn
-from agentsrt.agents.client.waiting import Changes
 from agentsrt.runtime.errors import again
+from agentsrt.runtime.waiting import Changes
 
 
 class ReplyDelta(msgspec.Struct, frozen=True):

@@ -1,24 +1,9 @@
 """Small trio helpers that the client's parts share."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import trio
-
-
-class Changes:
-    """Wakes whoever waits for a condition. It queues nothing, so a slow waiter costs nothing."""
-
-    def __init__(self) -> None:
-        self._waiters = trio.lowlevel.ParkingLot()
-
-    def announce(self) -> None:
-        self._waiters.unpark_all()
-
-    async def until(self, condition: Callable[[], object]) -> None:
-        await trio.lowlevel.checkpoint()
-        while not condition():
-            await self._waiters.park()
 
 
 @asynccontextmanager

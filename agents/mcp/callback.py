@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from agentsrt.agents import paths
 from agentsrt.agents.current import current_connection, current_request
-from agentsrt.agents.mcp.link import Link, load_sdk
+from agentsrt.agents.mcp.link import ServerLink, load_sdk
 from agentsrt.agents.mcp.records import Registry, RemoteServer
 from agentsrt.agents.public_url import configured_public_url
 from agentsrt.runtime.context import ActorContext
@@ -88,7 +88,7 @@ def is_callback(request: Request, server: RemoteServer, in_sub_agent: bool) -> b
     return given == wanted and request.url.hostname == expected.hostname
 
 
-async def finish_sign_in(ctx: ActorContext, link: Link, request: Request) -> str | None:
+async def finish_sign_in(ctx: ActorContext, link: ServerLink, request: Request) -> str | None:
     """Returns what went wrong, if anything."""
     new_session = await load_sdk()
     server, query = link.server, request.query_params

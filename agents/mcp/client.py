@@ -16,7 +16,7 @@ from agentsrt.agents import wire
 from agentsrt.agents.connections import Connections
 from agentsrt.agents.mcp import callback, elicitation
 from agentsrt.agents.mcp.addresses import check_url
-from agentsrt.agents.mcp.link import CALL_TIMEOUT, CONNECT_TIMEOUT, Link, load_sdk
+from agentsrt.agents.mcp.link import CALL_TIMEOUT, CONNECT_TIMEOUT, ServerLink, load_sdk
 from agentsrt.agents.mcp.records import OAuthClient, Registry, RemoteServer, StdioServer, Transport
 from agentsrt.agents.mcp.status import AddedMcpServer, Item, McpError, McpFilter, McpServers
 from agentsrt.agents.mcp.tools import as_tools
@@ -47,7 +47,7 @@ class McpClient:
         self._ctx = ctx
         self._connections = connections
         self._registry = Registry(ctx)
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, ServerLink] = {}
         self._page = callback.CallbackPage()
         self._on_elicitation: elicitation.Handler | None = None
         self._announced = _NO_SERVERS
@@ -187,7 +187,7 @@ class McpClient:
             for item in getattr(link.catalogue, kind)
         ]
 
-    def _named(self, server_id: str) -> Link:
+    def _named(self, server_id: str) -> ServerLink:
         if (link := self._links.get(server_id)) is None:
             raise McpError(f"There is no MCP server {server_id!r}. It may have been removed.")
         return link
@@ -277,21 +277,21 @@ class McpClient:
         problem = await callback.finish_sign_in(self._ctx, link, request)
         return await self._page.render(callback.McpSignInResult(server_id, problem))
 
-    def _find(self, name: str, url: str) -> Link | None:
+    def _find(self, name: str, url: str) -> ServerLink | None:
         for link in self._links.values():
             server = link.server
             if isinstance(server, RemoteServer) and (server.name, server.url) == (name, url):
                 return link
         return None
 
-    def _register(self, name: str, url: str) -> Link:
+    def _register(self, name: str, url: str) -> ServerLink:
         self._check_room()
         server = RemoteServer(self._ctx.new_id()[:ID_LENGTH], name, url)
         self._registry.add(server)
         return self._link(server)
 
-    def _link(self, server: RemoteServer | StdioServer) -> Link:
-        link = self._links[server.id] = Link(self._ctx, server, self._announce)
+    def _link(self, server: RemoteServer | StdioServer) -> ServerLink:
+        link = self._links[server.id] = ServerLink(self._ctx, server, self._announce)
         link.on_elicitation = self._on_elicitation
         return link
 

@@ -48,7 +48,7 @@ async def load_sdk() -> type[Session]:
     return _session_class() if is_loaded else await run_blocking(_session_class)
 
 
-class Link:
+class ServerLink:
     def __init__(
         self, ctx: ActorContext, server: RemoteServer | StdioServer, announce: Callable[[], None]
     ) -> None:
@@ -234,8 +234,8 @@ class Link:
             session, began = new_session(self._ctx, self.server, ask), trio.current_time()
             try:
                 await self._hold(session)
-            except Exception as error:
-                problem = session.describe(error)
+            except* Exception as errors:  # A cancellation may come in one group with them.
+                problem = session.describe(errors)
             if task.cancel_called or self._ctx.has_ended or self.auth_url:
                 return problem
             if self._session is session and trio.current_time() - began > REST_AFTER_FAILURE:

@@ -111,7 +111,7 @@ class Registry:
     def update(self, server: RemoteServer) -> None:
         """Does not bring back a server that was removed meanwhile."""
         update = "UPDATE agentsrt_mcp_servers SET record = ? WHERE id = ?"
-        self._table.read(update, msgspec.json.encode(server), server.id)
+        self._table.change(update, msgspec.json.encode(server), server.id)
 
     def remove(self, server_id: str) -> None:
-        self._table.read("DELETE FROM agentsrt_mcp_servers WHERE id = ?", server_id)
+        self._table.change("DELETE FROM agentsrt_mcp_servers WHERE id = ?", server_id)

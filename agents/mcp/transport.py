@@ -12,8 +12,12 @@ from agentsrt.agents.mcp.records import RemoteServer
 from agentsrt.agents.mcp.status import McpError
 from agentsrt.runtime.context import ActorContext
 
-_ABOUT_THE_SESSION = re.compile(rb"session|not initiali[sz]ed", re.IGNORECASE)
-_ABOUT_THE_REQUEST = re.compile(rb'"code":\s*-32(60[0-3]|700)\b')
+_UNKNOWN_SESSION = re.compile(
+    rb"(no valid|invalid|unknown|missing|expired) (mcp.)?session\b|server not initiali[sz]ed"
+    rb"|\bsession( id)?( is| has| was)? (not found|expired|invalid|unknown|terminated)",
+    re.IGNORECASE,
+)
+"""Any other refusal may have come after the call ran, so it must not bring a second try."""
 
 
 class ServerTransport(httpx2.AsyncBaseTransport):
@@ -30,11 +34,10 @@ class ServerTransport(httpx2.AsyncBaseTransport):
         response = await self._signed(request)
         if request.method == "POST" and not response.is_success:
             self.last_refusal = response.status_code
-        if response.status_code == 400 and "mcp-session-id" in request.headers:
-            # After a restart the specification asks for 404, but the reference server says 400.
-            body = await response.aread()
-            if _ABOUT_THE_SESSION.search(body) or not _ABOUT_THE_REQUEST.search(body):
-                response.status_code = 404
+        # After a restart the specification asks for 404, but the reference server says 400.
+        is_refused = response.status_code == 400 and "mcp-session-id" in request.headers
+        if is_refused and _UNKNOWN_SESSION.search(await response.aread()):
+            response.status_code = 404
         return response
 
     async def _signed(self, request: httpx2.Request) -> httpx2.Response:

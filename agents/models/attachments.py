@@ -17,6 +17,8 @@ _OPENINGS = {
 }
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXT_SUBTYPES = ("json", "xml", "yaml", "toml", "javascript")
+MAX_UNTYPED_CHARS = 100_000
+"""More, in a file that only happens to be text, would overflow the context of every later turn."""
 _MAYBE_TEXT = ("", "application/octet-stream", "application/vnd.ms-excel")
 """What a browser calls a file of a kind that it does not know and, on Windows, a CSV file."""
 
@@ -43,7 +45,7 @@ def attach(file: File, media: Media) -> File | Text:
         is_text = declared.startswith("text/") or declared.endswith(_TEXT_SUBTYPES)
         if is_text or (actual is None and declared in _MAYBE_TEXT):
             decoded = decode_file(content)
-            if is_text or not decoded.is_binary:
+            if is_text or not (decoded.is_binary or len(decoded.text) > MAX_UNTYPED_CHARS):
                 return Text(f"[Attached file {_label(file)}]\n{wire.well_formed(decoded.text)}")
         if actual is not None and (media.pdfs if actual == PDF else media.images):
             url = f"data:{actual};base64,{base64.b64encode(content).decode()}"

@@ -109,6 +109,7 @@ class ChatCompletionReader:
         self._calls: list[OpenCall] = []
         self._reasoning_field: str | None = None
         self._details: list[Detail] = []
+        self._has_refused = False
         self._sources: dict[str, Source] = {}
 
     def feed(self, event: ServerEvent) -> Iterator[ModelEvent]:
@@ -131,6 +132,8 @@ class ChatCompletionReader:
     def finish(self) -> Iterator[ModelEvent]:
         yield from self._end_reasoning()
         yield from self._sources.values()
+        if self._has_refused and self._calls:
+            self._reason = "content-filter"
         # Only now is a call known to be whole: the fragments of several may be interleaved.
         for call in self._calls:
             yield call.closed(self._reason)
@@ -140,6 +143,7 @@ class ChatCompletionReader:
         if choice.error:
             raise provider_error({"error": choice.error})
         if delta := choice.delta:
+            self._has_refused |= bool(delta.refusal)
             self._cite(delta.annotations)
             yield from self._reasoning(delta)
             if text := _text_of(delta):

@@ -66,7 +66,9 @@ _OBJECTIONS = {
     Fallback.BLANK_REASONING: (
         r"reasoning_content.{,80}(passed back|missing)|missing.{,80}reasoning_content"
     ),
-    Fallback.NO_ENCRYPTED_REASONING: r"encrypted.content.{,40}not supported|\binclude\b",
+    Fallback.NO_ENCRYPTED_REASONING: (
+        r"""encrypted.content.{,40}not supported|['"`]include['"`\[]|\binclude\["""
+    ),
     Fallback.DROP_STALE_THINKING: r"thinking.*(\bbound\b|binding|prefix)|block_binding",
     Fallback.NO_THINKING_BINDING: r"block_binding|thinking-binding|adaptive",
     Fallback.NO_PROVIDER_DATA: (

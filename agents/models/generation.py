@@ -5,6 +5,8 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
+from msgspec.structs import replace
+
 from agentsrt.agents.models import stand_in
 from agentsrt.agents.models.characters import WholeCharacters
 from agentsrt.agents.models.interface import (
@@ -15,11 +17,14 @@ from agentsrt.agents.models.interface import (
     ModelEvent,
     ModelMessage,
     ModelRequest,
+    Reasoning,
     Text,
     Usage,
 )
 from agentsrt.agents.models.output import Output
 from agentsrt.runtime.instance.tasks import current_instance
+
+MAX_PAUSES = 10
 
 T = TypeVar("T")
 Prompt = str | Sequence[ModelMessage]
@@ -115,14 +120,35 @@ async def generate(
     wanted = None if output is None else Output(output)
     if instance := current_instance.get():
         await instance.actor.ctx.storage.sync()  # A model of the app's own may not be gated.
-    said, finish = list[str](), Finish("other")
-    async with aclosing(ask(model, wanted.asked_for(request) if wanted else request)) as events:
-        async for event in events:
-            if isinstance(event, Text):
-                said.append(event.text)
-            elif isinstance(event, Finish):
-                finish = event
-    text = "".join(said)
-    value = wanted.parse(text, finish.reason)[0] if wanted else text
+    parts, finish, usage = await _whole_answer(
+        model, wanted.asked_for(request) if wanted else request
+    )
+    texts = [part.text for part in parts if isinstance(part, Text) and part.text]
+    text = "".join(texts)
+    value = wanted.parse(texts, finish.reason)[0] if wanted else text
     check_answered(finish.reason, text)
-    return Generation(value, text, finish.usage or Usage(), finish.reason)
+    return Generation(value, text, usage, finish.reason)
+
+
+async def _whole_answer(
+    model: Model, request: ModelRequest
+) -> tuple[list[Text | Reasoning], Finish, Usage]:
+    """A provider that pauses in the middle of its own tools is asked to go on."""
+    parts: list[Text | Reasoning] = []
+    asked, usage = request, Usage()
+    for _ in range(MAX_PAUSES + 1):
+        finish = Finish("other")
+        async with aclosing(ask(model, asked)) as events:
+            async for event in events:
+                if isinstance(event, Text | Reasoning):
+                    last = parts[-1] if parts else None
+                    if last and type(last) is type(event) and last.provider_data is None:
+                        event = replace(event, text=parts.pop().text + event.text)
+                    parts.append(event)
+                elif isinstance(event, Finish):
+                    finish = event
+        usage += finish.usage or Usage()
+        if not finish.paused:
+            return parts, finish, usage
+        asked = replace(request, messages=[*request.messages, ModelMessage("assistant", [*parts])])
+    raise ModelError(f"The provider paused {MAX_PAUSES} times, and still had no answer.", "fatal")

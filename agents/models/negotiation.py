@@ -31,6 +31,7 @@ class Lessons:
     def __init__(self) -> None:
         self.fallbacks = LRUCache[int, Fallbacks](MAX_SETTINGS_REMEMBERED)
         self.refused_parts = LRUCache[int, bool](MAX_PARTS_REMEMBERED)
+        self.suspected: set[Fallback] = set()
 
 
 class Negotiation:
@@ -50,6 +51,7 @@ class Negotiation:
         # A model may refuse a temperature only while it thinks, or one schema but not another.
         thinking = [request.options.get(name) for name in _THINKING_OPTIONS]
         self._settings = hash(repr((thinking, request.output_schema)))
+        self._is_certain = True
         self._tried: set[Fallback] = set()
         self._refused: list[Draft] = []
         self.fallbacks: Fallbacks = lessons.fallbacks.get(self._settings, frozenset())
@@ -71,15 +73,22 @@ class Negotiation:
             draft, left_out = self._drafted(fallbacks := kept | {fallback})
             if draft not in refused:
                 self._tried.add(fallback)
+                self._is_certain &= error.status != 500 or self._has_objected_before(fallback)
                 self._refused, self.fallbacks = refused, fallbacks
                 self.draft, self._left_out = draft, left_out
                 return True
         return False
 
     def accepted(self) -> None:
-        if self._tried:
+        # A 500 may be a passing fault whose text merely looked like an objection.
+        if self._tried and self._is_certain:
             self._lessons.fallbacks[self._settings] = self.fallbacks - ABOUT_CONTENT
             self._lessons.refused_parts.update(dict.fromkeys(self._left_out, True))
+
+    def _has_objected_before(self, fallback: Fallback) -> bool:
+        has_objected = fallback in self._lessons.suspected
+        self._lessons.suspected.add(fallback)
+        return has_objected
 
     def _tools(self) -> list[ToolSpec]:
         refused = self._lessons.refused_parts

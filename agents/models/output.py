@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
@@ -88,18 +88,31 @@ class Output:
         system = "\n\n".join(filter(None, (request.system, rule)))
         return replace(request, system=system, output_schema=self._schema)
 
-    def parse(self, text: str, reason: FinishReason) -> tuple[Any, StoredOutput]:
+    def parse(self, texts: Sequence[str], reason: FinishReason) -> tuple[Any, StoredOutput]:
+        """The value is the last of the answer's text parts, or else all of them together.
+
+        A model may comment before it answers, and a crash may have cut its answer in two.
+        """
+        whole = "".join(texts)
+        problems = []
+        for text in dict.fromkeys([*texts[-1:], whole]):
+            try:
+                return self._parsed(text)
+            except ValueError as error:
+                problems.append(f"{str(error).rstrip('.')}.")
+        cause = _CAUSES.get(reason) or problems[0]
+        quoted = f"It began: {whole[:MAX_QUOTED_CHARS]!r}" if whole.strip() else "It had no text."
+        raise OutputError(
+            f"The model's answer is not a valid {self._name}. {cause} {quoted}", whole
+        )
+
+    def _parsed(self, text: str) -> tuple[Any, StoredOutput]:
         fenced = _FENCED.findall(text)
-        try:
-            plain = wire.from_json(fenced[-1] if fenced else text)
-            if self._is_wrapped and isinstance(plain, dict) and plain.keys() == {_FIELD}:
-                plain = plain[_FIELD]
-            stored = StoredOutput(self._key, wire.to_json(plain))
-            return self._validate(stored.json), stored
-        except ValueError as error:
-            cause = _CAUSES.get(reason) or f"{str(error).rstrip('.')}."
-        quoted = f"It began: {text[:MAX_QUOTED_CHARS]!r}" if text.strip() else "It had no text."
-        raise OutputError(f"The model's answer is not a valid {self._name}. {cause} {quoted}", text)
+        plain = wire.from_json(fenced[-1] if fenced else text)
+        if self._is_wrapped and isinstance(plain, dict) and plain.keys() == {_FIELD}:
+            plain = plain[_FIELD]
+        stored = StoredOutput(self._key, wire.to_json(plain))
+        return self._validate(stored.json), stored
 
 
 def _schema_and_validator(annotation: Any) -> tuple[Json, Callable[[str], Any]]:

@@ -25,6 +25,13 @@ MIN_OUTPUT_TOKENS = 16
 
 _DIALECT = Dialect(PROVIDER, Media(images=True, pdfs=True, image_links=True, pdf_links=True))
 _ENCRYPTED_REASONING = "reasoning.encrypted_content"
+_RENAMED_OPTIONS = {
+    "max_completion_tokens",
+    "max_tokens",
+    "reasoning_effort",
+    "response_format",
+    "verbosity",
+}
 _CHAT_ONLY_OPTIONS = {
     "audio",
     "frequency_penalty",
@@ -77,6 +84,8 @@ def _translated(options: Mapping[str, Any]) -> Iterator[Json]:
     """Options may be written for chat completions."""
     for name, value in options.items():
         match name, value:
+            case _, None if name in _CHAT_ONLY_OPTIONS | _RENAMED_OPTIONS:
+                pass
             case "reasoning_effort", _:
                 yield {"reasoning": {"effort": value}}
             case "verbosity", _:
@@ -92,7 +101,7 @@ def _translated(options: Mapping[str, Any]) -> Iterator[Json]:
             case "stream_options", dict():
                 if rest := {key: each for key, each in value.items() if key != "include_usage"}:
                     yield {name: rest}
-            case _ if value is not None or name not in _CHAT_ONLY_OPTIONS:
+            case _:
                 yield {name: value}
 
 

@@ -119,6 +119,7 @@ class ResponseReader:
         self._items: dict[int, _Progress] = {}
         self._calls: list[OpenCall] = []
         self._index = 0
+        self._has_refused = False
 
     def feed(self, event: ServerEvent) -> Iterator[ModelEvent]:
         if event.data.strip() == "[DONE]":
@@ -139,6 +140,8 @@ class ResponseReader:
         yield from self._advance(kind, given)
 
     def finish(self) -> Iterator[ModelEvent]:
+        if self._has_refused and self._calls:  # By itself, a refusal is an answer like any other.
+            self._reason = "content-filter"
         for call in self._calls:
             yield call.closed(self._reason)
         yield Finish(self._ids.settle(self._reason), self._usage)
@@ -184,6 +187,9 @@ class ResponseReader:
         progress.is_done = True
         match item.get("type"):
             case "message":
+                self._has_refused |= any(
+                    each.refusal for each in msgspec.convert(item, _Said).content or ()
+                )
                 yield from _message(progress, item)
             case "reasoning":
                 yield from _reasoning(progress, item)

@@ -1,12 +1,14 @@
 """A tool's stored output as a model should get it: text as text, and media as files."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from agentsrt.agents import wire
-from agentsrt.agents.models.interface import File
+from agentsrt.agents.models.attachments import Media, attach
+from agentsrt.agents.models.interface import File, Text
 
 ATTACHED = "It is attached below."
 MAX_VALUES_COMPARED = 200
@@ -24,7 +26,8 @@ def readable(output: Any) -> tuple[str, list[File]]:
         case {"content": list(blocks)} if output.keys() <= _MCP_FIELDS and all(
             map(_is_block, blocks)
         ):
-            return _mcp_result(blocks, output.get("structuredContent"))
+            text, files = _mcp_result(blocks, output.get("structuredContent"))
+            return f"The tool failed: {text}" if output.get("isError") else text, files
     return wire.to_json(output), []
 
 
@@ -42,8 +45,13 @@ def _mcp_result(blocks: list[Any], structured: Any) -> tuple[str, list[File]]:
             case {"resource": {"text": str(text)} as resource}:
                 texts.append(f"[Resource {resource.get('uri')}]\n{text}")
             case {"resource": {"blob": str(data)} as resource}:
-                files.append(_file(data, resource.get("mimeType"), str(resource.get("uri"))))
-                texts.append(f"[Resource {resource.get('uri')}. {ATTACHED}]")
+                file = _file(data, resource.get("mimeType"), str(resource.get("uri")))
+                # Text must be in the result itself, where its length is bounded.
+                if isinstance(shown := attach(file, Media(images=True, pdfs=True)), Text):
+                    texts.append(shown.text)
+                else:
+                    files.append(file)
+                    texts.append(f"[Resource {resource.get('uri')}. {ATTACHED}]")
             case {"type": "image" | "audio" as kind, "data": str(data)}:
                 files.append(_file(data, block.get("mimeType"), None))
                 texts.append(f"[{kind.capitalize()}. {ATTACHED}]")
@@ -59,10 +67,15 @@ def _repeats(structured: Any, texts: list[str], blocks: list[Any]) -> bool:
     said = list(_values(blocks))
     for text in texts:
         with suppress(ValueError, RecursionError):
-            said += _values(wire.from_json(text))
-    whole, exact = "\n".join(texts), set(said)
-    sample = islice(_values(structured), MAX_VALUES_COMPARED)
-    return bool(blocks) and all(value in exact or str(value) in whole for value in sample)
+            if (parsed := wire.from_json(text)) == structured:
+                return True
+            said += _values(parsed)
+    whole, exact = "\n".join(texts), set(map(str, said))
+    sample = list(map(str, islice(_values(structured), MAX_VALUES_COMPARED)))
+    return bool(sample) and all(
+        value in exact or re.search(rf"(?<![\w.]){re.escape(value)}(?!\.?\w)", whole)
+        for value in sample
+    )
 
 
 def _values(plain: Any) -> Iterator[Any]:

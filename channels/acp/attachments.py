@@ -52,7 +52,7 @@ class Attachments:
 
     def remove(self, session_id: str, socket_id: str) -> None:
         query = "DELETE FROM agentsrt_acp_attachments WHERE socket = ? AND session = ?"
-        self._table.read(query, socket_id, session_id)
+        self._table.change(query, socket_id, session_id)
         followers = self._followers.get(session_id, {})
         followers.pop(socket_id, None)
         if not followers:

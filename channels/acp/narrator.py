@@ -88,7 +88,7 @@ class Narrator:
     def forget(self, session_id: str) -> None:
         self._cursors.pop(session_id, None)
         query = "DELETE FROM agentsrt_acp_told WHERE channel = ? AND session = ?"
-        self._table.read(query, self._channel, session_id)
+        self._table.change(query, self._channel, session_id)
 
     # For those that follow.
 

@@ -73,7 +73,7 @@ class Permissions:
             "UPDATE agentsrt_acp_permissions SET is_answered = 1"
             " WHERE id = ? AND socket = ? AND NOT is_answered RETURNING *"
         )
-        rows = self._table.read(query, str(request_id), socket.id)
+        rows = self._table.change(query, str(request_id), socket.id)
         return Question(*rows[0]) if rows else None
 
     def allow_asking_again(self, session_id: str, socket: ChannelSocket) -> None:
@@ -87,7 +87,7 @@ class Permissions:
 
     def forget(self, session_id: str, socket_id: str) -> None:
         query = "DELETE FROM agentsrt_acp_permissions WHERE session = ? AND socket = ?"
-        self._table.read(query, session_id, socket_id)
+        self._table.change(query, session_id, socket_id)
 
     def _asked(self, session_id: str, socket_id: str) -> list[Question]:
         query = "SELECT * FROM agentsrt_acp_permissions WHERE session = ? AND socket = ?"

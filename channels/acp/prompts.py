@@ -60,7 +60,7 @@ class Prompts:
 
     def forget(self, session_id: str, socket_id: str) -> None:
         query = "DELETE FROM agentsrt_acp_prompts WHERE session = ? AND socket = ?"
-        self._table.read(query, session_id, socket_id)
+        self._table.change(query, session_id, socket_id)
 
     def _where(self, condition: str, *bindings: str) -> list[OpenPrompt]:
         query = f"SELECT * FROM agentsrt_acp_prompts WHERE {condition} ORDER BY rowid"

@@ -34,7 +34,9 @@ class LocalBackend:
     wake_poll_interval = math.inf
     confirm_lease = None
 
-    def __init__(self, disk: Disk, now: Callable[[], float]) -> None:
+    def __init__(self, disk: Disk, now: Callable[[], float], *, only_looks: bool = False) -> None:
+        """With `only_looks`, an earlier release's folder stays one that it can open."""
+        self._only_looks = only_looks
         self._disk = disk
         self._now = now
         self._epochs = count(1)  # The folder's lock keeps earlier processes out.
@@ -62,7 +64,7 @@ class LocalBackend:
                     log_error("catalogue:close_failed", error)
 
     async def acquire(self, actor: ActorId, *, create: bool) -> Lease | None:
-        if self._catalogue.is_outdated:  # Not on opening: a mere look leaves the folder as it is.
+        if self._catalogue.is_outdated and not self._only_looks:
             await self._catalogue.upgrade()
         # An actor that is about to be erased must not be opened, or it would write to no file.
         if self._has_doomed_files or self._deleting.locked():

@@ -132,8 +132,8 @@ class Callbacks:
     def _answer(self, reply: Reply[bytes], send: Callable[[], None]) -> None:
         if self._caller is None:
             send()
-        elif self._caller.fate is not None:
-            reply.reject(self._caller.fate.outward_error)
+        elif self._caller.end_reason is not None:
+            reply.reject(self._caller.end_reason.outward_error)
         else:
             self._caller.output.then(send, reply.reject)
 

@@ -102,8 +102,13 @@ class Route:
         if self._generation is not None and self._generation.error is not None:
             raise again(self._generation.error)
         reached = self._reached
-        if reached and reached.has_storage and reached.fate and not reached.fate.graceful:
-            raise reached.fate.outward_error
+        if (
+            reached
+            and reached.has_storage
+            and reached.end_reason
+            and not reached.end_reason.graceful
+        ):
+            raise reached.end_reason.outward_error
 
 
 class Call(msgspec.Struct):

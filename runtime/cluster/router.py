@@ -21,7 +21,7 @@ from agentsrt.runtime.cluster.scopes import Scopes
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.instance.endings import Ending, fate_of
+from agentsrt.runtime.instance.endings import Ending, reason_for
 from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.node import Node
 from agentsrt.runtime.postgres.placement import Peer, Placement
@@ -134,7 +134,7 @@ class ClusterRouter:
         await self.node.finish_calls()
         await self._let_replies_out()
         self._has_closed = True
-        await self.node.close(fate_of(Ending.CODE_UPDATE))
+        await self.node.close(reason_for(Ending.CODE_UPDATE))
         with trio.move_on_after(LEAVE_TIMEOUT), suppress(ConnectionLostError):
             await self.placement.give_up_agents()
             while any(inbound.is_sending_a_body for inbound in self._inbound):
@@ -146,7 +146,7 @@ class ClusterRouter:
         """A call that has returned may still wait for its commit, and a reset would fail it."""
         with trio.move_on_after(COMMIT_TIMEOUT):
             for instance in [each for cell in self.node.cells if (each := cell.live_instance)]:
-                if instance.fate is None:
+                if instance.end_reason is None:
                     with suppress(Exception):  # It has been reset, and its callers told.
                         await instance.output.wait()
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.instance.endings import Fate
+from agentsrt.runtime.instance.endings import EndReason
 
 SYNC_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 
@@ -32,8 +32,8 @@ class Counters(Instrument):
     def instance_started(self, actor: ActorId) -> None:
         self.starts += 1
 
-    def instance_ended(self, actor: ActorId, fate: Fate) -> None:
-        self.outcomes["endings", fate.label] += 1
+    def instance_ended(self, actor: ActorId, end_reason: EndReason) -> None:
+        self.outcomes["endings", end_reason.label] += 1
 
     def event_delivered(self, actor: ActorId) -> None:
         self.events += 1

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
-from agentsrt.runtime.diagnostics.visits import CutShortError, Reading, Visit
+from agentsrt.runtime.diagnostics.readers import CutShortError, Reading, Visit
 from agentsrt.runtime.errors import ConnectionLostError
 
 if TYPE_CHECKING:
@@ -39,9 +39,9 @@ async def look(node: Node, actor: ActorId, reading: Reading[T]) -> T | None:
 
 async def _read_awake(instance: Instance, reading: Reading[T]) -> T:
     await instance.opened.wait()
-    if instance.fate is not None:
+    if instance.end_reason is not None:
         raise CutShortError
-    reply = instance.committer.visits.add(reading)
+    reply = instance.committer.readers.add(reading)
     instance.committer.nudge.give()
     try:
         return await reply.wait()

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 if TYPE_CHECKING:
     from agentsrt.runtime.identity import ActorId
-    from agentsrt.runtime.instance.endings import Fate
+    from agentsrt.runtime.instance.endings import EndReason
 
 P = ParamSpec("P")
 
@@ -24,7 +24,7 @@ class Instrument:
 
     def instance_started(self, actor: ActorId) -> None: ...
 
-    def instance_ended(self, actor: ActorId, fate: Fate) -> None: ...
+    def instance_ended(self, actor: ActorId, end_reason: EndReason) -> None: ...
 
     def event_delivered(self, actor: ActorId) -> None: ...
 

@@ -15,7 +15,7 @@ from agentsrt.runtime.diagnostics.instrument import Instrument, Instruments
 
 if TYPE_CHECKING:
     from agentsrt.runtime.identity import ActorId
-    from agentsrt.runtime.instance.endings import Fate
+    from agentsrt.runtime.instance.endings import EndReason
 
 LOGGER_NAME = "agentsrt"
 _standard = logging.getLogger(LOGGER_NAME)
@@ -58,6 +58,6 @@ def log_error(event: str, error: BaseException, /, **fields: Any) -> None:
 
 
 class EndingLog(Instrument):
-    def instance_ended(self, actor: ActorId, fate: Fate) -> None:
-        level = logging.DEBUG if fate.graceful else logging.INFO
-        log(level, "instance:end", actor=str(actor), reason=fate.reason)
+    def instance_ended(self, actor: ActorId, end_reason: EndReason) -> None:
+        level = logging.DEBUG if end_reason.graceful else logging.INFO
+        log(level, "instance:end", actor=str(actor), reason=end_reason.text)

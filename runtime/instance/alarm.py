@@ -59,7 +59,7 @@ class AlarmRunner:
     async def run(self) -> None:
         instance = self._instance
         try:
-            while instance.fate is None and not instance.node.stopping:
+            while instance.end_reason is None and not instance.node.stopping:
                 was_due, alarm = self.is_due, instance.records.alarm.get()
                 self._run_at = alarm.run_at if alarm else None
                 if alarm is not None and self.is_due:
@@ -72,7 +72,7 @@ class AlarmRunner:
                 else:
                     await self.changed.wait(instance.node.world.time_until(alarm.run_at))
         except Exception as error:
-            if instance.fate is None:
+            if instance.end_reason is None:
                 instance.storage_failed(error)
 
     async def _attempt(self, alarm: StoredAlarm) -> None:

@@ -13,7 +13,7 @@ import trio
 
 from agentsrt.runtime.backend.interface import DAMAGE, FencedError, Lease, damaged
 from agentsrt.runtime.diagnostics.instrument import Instrument
-from agentsrt.runtime.diagnostics.visits import Visits
+from agentsrt.runtime.diagnostics.readers import Readers
 from agentsrt.runtime.errors import (
     AbortedError,
     ConnectionLostError,
@@ -43,7 +43,7 @@ class Committer:
         cache = RecordCache(self.database)
         self._records = Records(cache.run_unfenced)
         self.fenced_records = Records(cache.run)
-        self.visits = Visits(lease.connection)
+        self.readers = Readers(lease.connection)
         self._held_for_deletions = 0
         self._remove_if_empty = False
         self._forget_alarm = False
@@ -69,11 +69,11 @@ class Committer:
             while not self._discarding:
                 if self.database.dirty:
                     await self._commit_round()
-                elif self._instance.fate is None and self.visits.waiting:
-                    self.visits.advance(self.database.lift_guard)
-                    self.visits.deliver()
+                elif self._instance.end_reason is None and self.readers.waiting:
+                    self.readers.advance(self.database.lift_guard)
+                    self.readers.deliver()
                     await trio.lowlevel.checkpoint()
-                elif self._instance.fate is None:
+                elif self._instance.end_reason is None:
                     await self.nudge.wait()
                     if self._instance.tasks.background:
                         # The writer may have just started one, whose first writes can then
@@ -87,7 +87,7 @@ class Committer:
     async def release(self) -> float | None:
         """Give the storage up, without the uncommitted writes. Returns when to wake next."""
         try:
-            self.visits.close()
+            self.readers.close()
             self.database.roll_back()
             if self._forget_alarm:
                 self._records.alarm.set(None)
@@ -107,8 +107,8 @@ class Committer:
 
     @property
     def _discarding(self) -> bool:
-        fate = self._instance.fate
-        return fate is not None and not fate.graceful
+        end_reason = self._instance.end_reason
+        return end_reason is not None and not end_reason.graceful
 
     async def _commit_round(self) -> None:
         instance, lease = self._instance, self._lease
@@ -121,8 +121,8 @@ class Committer:
         transaction = instance.output.latest
         deletions = self._records.facet_deletions.get()
         self.database.commit()
-        if self.visits.waiting:  # An actor that never stops writing must not starve them.
-            self.visits.advance(self.database.lift_guard)
+        if self.readers.waiting:  # An actor that never stops writing must not starve them.
+            self.readers.advance(self.database.lift_guard)
         if lease.needs_compacting:
             with instance.input.held():
                 await lease.compact(self.database.lend())
@@ -132,8 +132,8 @@ class Committer:
         instance.node.instruments.tell(Instrument.commit_synced, instance.id, took)
         if self._discarding:
             return
-        if self.visits.waiting:
-            self.visits.deliver()
+        if self.readers.waiting:
+            self.readers.deliver()
         if not deletions:
             instance.output.durable_through(transaction)
             return

@@ -33,10 +33,10 @@ _LABELS: dict[type[Exception], str] = {
     errors.ConnectionLostError: "stop",
     Exception: "other",
 }
-FATE_LABELS = tuple(dict.fromkeys([*(each.value for each in Ending), *_LABELS.values()]))
+END_LABELS = tuple(dict.fromkeys([*(each.value for each in Ending), *_LABELS.values()]))
 
 
-class Fate(msgspec.Struct, frozen=True):
+class EndReason(msgspec.Struct, frozen=True):
     error: Exception
     """What the instance's callers, and its own leftover code, are told."""
     graceful: bool = False
@@ -49,7 +49,7 @@ class Fate(msgspec.Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        """One of `FATE_LABELS`."""
+        """One of `END_LABELS`."""
         if self.was_idle:
             return Ending.HIBERNATE.value
         if self.runs_on:
@@ -57,7 +57,7 @@ class Fate(msgspec.Struct, frozen=True):
         return next(label for kind, label in _LABELS.items() if isinstance(self.error, kind))
 
     @property
-    def reason(self) -> str:
+    def text(self) -> str:
         return "idle or stopping" if self.graceful else str(self.error)
 
     @property
@@ -66,26 +66,26 @@ class Fate(msgspec.Struct, frozen=True):
         return errors.ScriptUpgradedError() if self.runs_on else errors.again(self.error)
 
 
-def fate_of(ending: Ending) -> Fate:
+def reason_for(ending: Ending) -> EndReason:
     match ending:
         case Ending.HIBERNATE:
-            return Fate(errors.EvictedError(), graceful=True, was_idle=True)
+            return EndReason(errors.EvictedError(), graceful=True, was_idle=True)
         case Ending.EVICT:
-            return Fate(errors.EvictedError(), graceful=True)
+            return EndReason(errors.EvictedError(), graceful=True)
         case Ending.ABORT:
-            return Fate(errors.AbortedError())
+            return EndReason(errors.AbortedError())
         case Ending.MEMORY_RESET:
-            return Fate(errors.MemoryLimitError())
+            return EndReason(errors.MemoryLimitError())
         case Ending.STORAGE_FAILURE:
-            return Fate(errors.StorageFailureError())
+            return EndReason(errors.StorageFailureError())
         case Ending.CODE_UPDATE:
-            return Fate(errors.CodeUpdatedError(), close_code=SERVICE_RESTART)
+            return EndReason(errors.CodeUpdatedError(), close_code=SERVICE_RESTART)
         case Ending.SUPERSEDE:
-            return Fate(errors.CodeUpdatedError(), close_code=SERVICE_RESTART, runs_on=True)
+            return EndReason(errors.CodeUpdatedError(), close_code=SERVICE_RESTART, runs_on=True)
 
 
-def reset_by(cause: BaseException) -> Fate:
+def reset_by(cause: BaseException) -> EndReason:
     """For an error that the instance cannot survive, such as one in its constructor."""
     if isinstance(cause, MemoryError):
-        return fate_of(Ending.MEMORY_RESET)
-    return Fate(errors.caused_by(errors.AbortedError(str(cause) or repr(cause)), cause))
+        return reason_for(Ending.MEMORY_RESET)
+    return EndReason(errors.caused_by(errors.AbortedError(str(cause) or repr(cause)), cause))

@@ -13,7 +13,7 @@ from agentsrt.runtime.actor import Actor, stored_name
 from agentsrt.runtime.calls.stubs import Generation, Route, Stub
 from agentsrt.runtime.errors import AbortedError, FacetDeletedError, LimitError
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.instance.endings import Fate
+from agentsrt.runtime.instance.endings import EndReason
 from agentsrt.runtime.sockets import GOING_AWAY
 from agentsrt.runtime.storage.records import FacetDeletion
 
@@ -72,11 +72,11 @@ class Family:
         generation = self._generations.setdefault(facet, Generation())
         return Route(self._instance.node, facet, self._instance, generation)
 
-    def end_with_parent(self, fate: Fate) -> None:
+    def end_with_parent(self, end_reason: EndReason) -> None:
         if (parent := self._instance.parent) is not None:
             parent.family._instances.pop(self._instance, None)
         for facet in self.awake:
-            facet.end(fate)
+            facet.end(end_reason)
 
     def cut_off(self, facet: ActorId | None, error: Exception) -> None:
         """Fail the calls and stubs of one facet, or of all."""
@@ -84,7 +84,7 @@ class Family:
             if (generation := self._generations.pop(each, None)) is not None:
                 generation.error = error
         for cell in self._cells(facet):
-            cell.end(Fate(error, spares_sockets=True))
+            cell.end(EndReason(error, spares_sockets=True))
 
     def delete(self, facet: ActorId | None, close_reason: str) -> None:
         record = self._instance.records.facet_deletions
@@ -103,7 +103,7 @@ class Family:
         while cells := self._cells(facet):
             for cell in cells:
                 cell.drop_sockets(GOING_AWAY, deletion.close_reason)
-                cell.end(Fate(FacetDeletedError()))
+                cell.end(EndReason(FacetDeletedError()))
             for released in [each for cell in cells for each in cell.releases_pending()]:
                 await released.wait()
         await instance.node.backend.delete(facet or instance.id, facets_only=facet is None)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from agentsrt.runtime.instance.endings import Ending, fate_of
+from agentsrt.runtime.instance.endings import Ending, reason_for
 from agentsrt.runtime.waiting import Nudge
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class IdleWatch:
 
     async def wait_for_calls(self) -> None:
         instance = self._instance
-        await self.wait_until(lambda: instance.fate is not None or instance.mailbox.is_empty)
+        await self.wait_until(lambda: instance.end_reason is not None or instance.mailbox.is_empty)
 
     async def wait_out_grace(self) -> None:
         """Until superseded code has finished, or has had its time."""
@@ -102,16 +102,16 @@ class IdleWatch:
 
     async def watch(self) -> None:
         instance = self._instance
-        while instance.fate is None:
+        while instance.end_reason is None:
             now = trio.current_time()
             hibernate_at = self._last_event + instance.settings.hibernate_after
             evict_at = max(self._last_event + instance.settings.evict_after, self._deferred_until())
             woken_for_nothing = not instance.mailbox.was_used and not instance.family.awake
             unwanted = woken_for_nothing or instance.node.capacity.is_short
             if (now >= hibernate_at or unwanted) and self.can_hibernate():
-                instance.end(fate_of(Ending.HIBERNATE))
+                instance.end(reason_for(Ending.HIBERNATE))
             elif now >= evict_at and self.can_evict():
-                instance.end(fate_of(Ending.EVICT))
+                instance.end(reason_for(Ending.EVICT))
             else:
                 # Until a deadline has passed, a busy instance need not wake this loop.
                 self._overdue = now >= min(hibernate_at, evict_at) or not instance.mailbox.was_used
@@ -125,7 +125,7 @@ class IdleWatch:
 
     def _wake_watchers(self) -> None:
         instance = self._instance
-        if self._overdue or instance.fate is not None or instance.node.capacity.is_short:
+        if self._overdue or instance.end_reason is not None or instance.node.capacity.is_short:
             self._nudge.give()
         if self._next_change is not None:
             self._next_change.set()

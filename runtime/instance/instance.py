@@ -1,7 +1,7 @@
 """One life of an actor in memory, from taking its storage to giving it up.
 
 Everything that the actor's code can reach (storage, sockets, stubs, HTTP) is bound to its
-instance and asks it first. Ending is therefore one synchronous step: set `fate`, and whatever
+instance and asks it first. Ending is therefore one synchronous step: set `end_reason`, and whatever
 code is still running reaches nothing.
 """
 
@@ -21,7 +21,7 @@ from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.diagnostics.logs import log, log_error
 from agentsrt.runtime.instance.alarm import AlarmRunner
 from agentsrt.runtime.instance.committer import Committer
-from agentsrt.runtime.instance.endings import Ending, Fate, fate_of, reset_by
+from agentsrt.runtime.instance.endings import Ending, EndReason, reason_for, reset_by
 from agentsrt.runtime.instance.facets import Family
 from agentsrt.runtime.instance.idle import IdleWatch
 from agentsrt.runtime.instance.input_gate import InputGate
@@ -59,7 +59,7 @@ class Instance:
         self.alarm = AlarmRunner(self)
         self.idle = IdleWatch(self)
         self.web_sockets = WebSockets(self)
-        self.fate: Fate | None = None
+        self.end_reason: EndReason | None = None
         self.has_storage = False
         self.started = False
         self.opened = trio.Event()
@@ -71,12 +71,12 @@ class Instance:
     # What the actor's code goes through.
 
     def check_storage(self) -> None:
-        if self.fate is not None:
-            raise errors.again(self.fate.error)
+        if self.end_reason is not None:
+            raise errors.again(self.end_reason.error)
 
     def check_outward(self) -> None:
-        if self.fate is not None:
-            raise self.fate.outward_error
+        if self.end_reason is not None:
+            raise self.end_reason.outward_error
 
     def send_out(self, release: Release, drop: Drop | None = None) -> None:
         """Pass a frame or a call through the output gate."""
@@ -100,17 +100,17 @@ class Instance:
         await self.input.admitted()
         with self.input.held(), trio.move_on_after(self.settings.block_timeout):
             return await work()
-        self.reset_now(Fate(errors.BlockTimeoutError()))
+        self.reset_now(EndReason(errors.BlockTimeoutError()))
 
-    def reset_now(self, fate: Fate) -> NoReturn:
-        self.end(fate)
-        raise errors.again((self.fate or fate).error)
+    def reset_now(self, end_reason: EndReason) -> NoReturn:
+        self.end(end_reason)
+        raise errors.again((self.end_reason or end_reason).error)
 
     def note(self, kind: str, detail: object) -> None:
         self.node.world.note(self.id, kind, detail)
 
     def note_await(self) -> None:
-        if self.fate is None:
+        if self.end_reason is None:
             try:
                 self.committer.database.note_await()
             except errors.StorageFailureError:
@@ -133,9 +133,9 @@ class Instance:
                 if predecessor is not None:
                     await predecessor.wait()
                 await self._hold_storage()
-            if self.fate is not None and self.fate.runs_on:
+            if self.end_reason is not None and self.end_reason.runs_on:
                 await self.idle.wait_out_grace()
-                self.mailbox.fail_running(self.fate.outward_error)
+                self.mailbox.fail_running(self.end_reason.outward_error)
             nursery.cancel_scope.cancel()
 
     async def start_actor(self) -> None:
@@ -158,7 +158,7 @@ class Instance:
         self.note("start", None)
 
     def start_soon(self) -> None:
-        if self.fate is None and not self.mailbox.was_used:
+        if self.end_reason is None and not self.mailbox.was_used:
             self.mailbox.post(Event("start", do_nothing))
 
     async def _hold_storage(self) -> None:
@@ -169,7 +169,7 @@ class Instance:
                     await self.parent.opened.wait()
                 self.node.class_named(self.id.class_name)
                 await self.node.capacity.take(self)
-            if self.fate is None and await self._open_storage():
+            if self.end_reason is None and await self._open_storage():
                 await self.committer.run()
         except errors.AgentsrtError as error:
             self.storage_failed(error)
@@ -192,7 +192,7 @@ class Instance:
         if lease is None and self.mailbox.was_used:
             lease = await self.node.backend.acquire(self.id, create=True)
         if lease is None:
-            self.end(fate_of(Ending.HIBERNATE))
+            self.end(reason_for(Ending.HIBERNATE))
             return False
         try:
             self.committer = Committer(self, lease)
@@ -201,11 +201,11 @@ class Instance:
             raise
         self.records = self.committer.fenced_records
         self.has_storage = True
-        if self.fate is None:
+        if self.end_reason is None:
             self.cell.auto_response = self.records.auto_response.get()
             self.alarm.take_over()
             await self.committer.finish_interrupted_deletions()
-        if self.fate is None:
+        if self.end_reason is None:
             self.opened.set()
             self.mailbox.begin_delivery()
             self.tasks.start(self.alarm.run)
@@ -214,15 +214,15 @@ class Instance:
 
     # Ending.
 
-    def end(self, fate: Fate) -> None:
-        if self.fate is None:
-            self._end_now(fate)
+    def end(self, end_reason: EndReason) -> None:
+        if self.end_reason is None:
+            self._end_now(end_reason)
 
     def storage_failed(self, error: Exception) -> None:
         """Unlike other resets, this can still strike while a graceful ending commits."""
         self._log_storage_error("storage:error", error)
-        if self.fate is None or self.fate.graceful:
-            self._end_now(Fate(error))
+        if self.end_reason is None or self.end_reason.graceful:
+            self._end_now(EndReason(error))
 
     def _log_storage_error(self, event: str, error: Exception) -> None:
         # A database that is down fails every call. Tracebacks would only bury that.
@@ -232,27 +232,27 @@ class Instance:
                 return
         log_error(event, error, actor=str(self.id))
 
-    def _end_now(self, fate: Fate) -> None:
-        self.fate = fate
+    def _end_now(self, end_reason: EndReason) -> None:
+        self.end_reason = end_reason
         self.node.capacity.note_end(self)
-        self.node.instruments.tell(Instrument.instance_ended, self.id, fate)
-        self.note("end", fate.reason)
-        loses_writes = not fate.graceful and not self.output.is_open
-        loses_output = not fate.graceful and self.output.held_count > 0
+        self.node.instruments.tell(Instrument.instance_ended, self.id, end_reason)
+        self.note("end", end_reason.text)
+        loses_writes = not end_reason.graceful and not self.output.is_open
+        loses_output = not end_reason.graceful and self.output.held_count > 0
         if self.has_storage:
             with suppress(errors.StorageFailureError):
-                self.committer.database.fence(fate.error, keep_writes=fate.graceful)
+                self.committer.database.fence(end_reason.error, keep_writes=end_reason.graceful)
             self.committer.nudge.give()
-        if not fate.graceful:
-            self.output.drop_all(fate.error)
-        self.mailbox.fail_queued(fate.outward_error)
-        if loses_writes or not fate.runs_on:
-            self.mailbox.fail_running(fate.error)
-        if not fate.runs_on and hasattr(self, "tasks"):
+        if not end_reason.graceful:
+            self.output.drop_all(end_reason.error)
+        self.mailbox.fail_queued(end_reason.outward_error)
+        if loses_writes or not end_reason.runs_on:
+            self.mailbox.fail_running(end_reason.error)
+        if not end_reason.runs_on and hasattr(self, "tasks"):
             self.tasks.cancel()
-        self.family.end_with_parent(fate)
-        if not fate.graceful and (loses_output or not fate.spares_sockets):
-            self.cell.drop_sockets(fate.close_code)
+        self.family.end_with_parent(end_reason)
+        if not end_reason.graceful and (loses_output or not end_reason.spares_sockets):
+            self.cell.drop_sockets(end_reason.close_code)
         self._waiting_to_open.cancel()
         self.input.break_open()
         self.opened.set()

@@ -92,7 +92,7 @@ class Mailbox:
     async def _deliver(self) -> None:
         task, deadline = trio.lowlevel.current_task(), trio.current_effective_deadline()
         await self._deliver_oldest()
-        while self._spare is None and self._instance.fate is None:
+        while self._spare is None and self._instance.end_reason is None:
             if task.child_nurseries or trio.current_effective_deadline() != deadline:
                 return  # An unfinished generator left a scope open, which could cancel the next.
             self._spare = task
@@ -114,14 +114,14 @@ class Mailbox:
             if not instance.started:
                 await instance.start_actor()
             instance.note("deliver", event.label)
-            if instance.fate is not None and not instance.fate.runs_on:
+            if instance.end_reason is not None and not instance.end_reason.runs_on:
                 return
             instance.node.instruments.tell(Instrument.event_delivered, instance.id)
             result = await event.handler(instance)
         except BaseException as raised:
-            if instance.fate and event.reply and trio.current_effective_deadline() == -inf:
+            if instance.end_reason and event.reply and trio.current_effective_deadline() == -inf:
                 # Superseded code keeps its callers, until a node that stops cancels it.
-                event.reply.reject(instance.fate.outward_error)
+                event.reply.reject(instance.end_reason.outward_error)
             self._answer_with_error(event, instance.tasks.failure(raised))
         else:
             if (reply := event.reply) is not None:
@@ -144,7 +144,7 @@ class Mailbox:
             self._answer(reply, lambda: reply.reject(copy))
 
     def _answer(self, reply: Reply[Any], send: Callable[[], None]) -> None:
-        if self._instance.fate is None:
+        if self._instance.end_reason is None:
             self._instance.output.then(send, reply.reject)
         else:
             # Every ending fails its callers first, so this is heard only from superseded

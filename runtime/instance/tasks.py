@@ -104,7 +104,7 @@ class Tasks:
 
     def report(self, event: str, error: Exception, **fields: Any) -> None:
         """Log an error that has no caller to go to."""
-        if self._instance.fate is not None and isinstance(error, ResetError):
+        if self._instance.end_reason is not None and isinstance(error, ResetError):
             return  # Leftover code met the fence, as it should.
         log_error(event, error, actor=str(self._instance.id), **fields)
 
@@ -119,8 +119,8 @@ class Tasks:
         self, task: BackgroundTask, work: Callable[[], Awaitable[object]]
     ) -> None:
         try:
-            fate = self._instance.fate
-            if not task.is_withdrawn and (fate is None or fate.runs_on):
+            end_reason = self._instance.end_reason
+            if not task.is_withdrawn and (end_reason is None or end_reason.runs_on):
                 await work()
         except BaseException as raised:
             self.report("task:error", self.failure(raised), task=task.name)

@@ -1,1 +1,1 @@
-"""Carries HTTP requests and WebSockets between the network and a `Site`."""
+"""Carries HTTP requests and WebSockets between the network and a `RequestHandler`."""

@@ -1,4 +1,4 @@
-"""A `Site` as an ASGI app, for hosts that run trio."""
+"""A `RequestHandler` as an ASGI app, for hosts that run trio."""
 
 from contextlib import suppress
 
@@ -10,35 +10,35 @@ from starlette.types import Receive, Scope, Send
 
 from agentsrt.runtime.requests import make_request
 from agentsrt.runtime.server.asgi_socket import as_http_scope, carry_socket
+from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.responses import close_body, write_body
-from agentsrt.runtime.server.site import Site
 from agentsrt.runtime.settings import Settings
 
 _MAX_LENGTH_DIGITS = 20
 
 
 class SiteAsgi:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, handler: RequestHandler) -> None:
+        self._handler = handler
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        site = self._site
+        handler = self._handler
         if scope["type"] == "lifespan":
             await _answer_lifespan(receive, send)
-        elif not site.is_for_actor(request_scope := as_http_scope(scope)):
-            await site.own_routes(scope, receive, send)
+        elif not handler.is_for_actor(request_scope := as_http_scope(scope)):
+            await handler.own_routes(scope, receive, send)
         elif scope["type"] == "websocket":
-            await carry_socket(site, request_scope, receive, send)
+            await carry_socket(handler, request_scope, receive, send)
         else:
             with suppress(ClientDisconnect):
                 await self._answer(request_scope, receive, send)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body = await _read_body(scope, receive, self._site.settings)
+        body = await _read_body(scope, receive, self._handler.settings)
         if isinstance(body, Response):
             await _send_whole(body, send)
             return
-        response = await self._site.fetch(make_request(scope, body))
+        response = await self._handler.fetch(make_request(scope, body))
         try:
             if isinstance(response, StreamingResponse):
                 await _send_streamed(response, scope, receive, send)

@@ -10,8 +10,8 @@ from starlette.types import Message, Receive, Scope, Send
 from agentsrt.runtime.requests import SOCKET_KEY, make_request
 from agentsrt.runtime.server import responses
 from agentsrt.runtime.server.frames import NO_STATUS, size_of, too_big
+from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.pump import CLOSE_TIMEOUT
-from agentsrt.runtime.server.site import Site
 from agentsrt.runtime.settings import Settings
 from agentsrt.runtime.sockets import Close, Outgoing, Socket
 
@@ -19,7 +19,7 @@ _HTTP_SCHEMES = {"ws": "http", "wss": "https"}
 
 
 def as_http_scope(scope: Scope) -> Scope:
-    """A site sees every request as HTTP, with the keys that ASGI lets a host leave out."""
+    """A handler sees every request as HTTP, with the keys that ASGI lets a host leave out."""
     request = {"method": "GET", "query_string": b"", "root_path": "", **scope, "type": "http"}
     scheme = scope.get("scheme", "http")
     request["scheme"] = _HTTP_SCHEMES.get(scheme, scheme)
@@ -27,21 +27,21 @@ def as_http_scope(scope: Scope) -> Scope:
     return request
 
 
-async def carry_socket(site: Site, scope: Scope, receive: Receive, send: Send) -> None:
+async def carry_socket(handler: RequestHandler, scope: Scope, receive: Receive, send: Send) -> None:
     if (await receive())["type"] != "websocket.connect":
         return
-    socket = Socket(site.settings.max_outbox_bytes)
+    socket = Socket(handler.settings.max_outbox_bytes)
     try:
-        await _answer(site, scope, socket, send)
+        await _answer(handler, scope, socket, send)
         if socket.accepted:
             with socket.lifetime:
-                await _Relay(socket, receive, send, site.settings).run()
+                await _Relay(socket, receive, send, handler.settings).run()
     finally:
         socket.ended()
 
 
-async def _answer(site: Site, scope: Scope, socket: Socket, send: Send) -> None:
-    response = await site.fetch(make_request({**scope, SOCKET_KEY: socket}))
+async def _answer(handler: RequestHandler, scope: Scope, socket: Socket, send: Send) -> None:
+    response = await handler.fetch(make_request({**scope, SOCKET_KEY: socket}))
     try:
         if socket.accepted:
             subprotocol = responses.chosen_subprotocol(scope, response)

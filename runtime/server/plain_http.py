@@ -13,8 +13,8 @@ from starlette.types import Message, Receive, Scope, Send
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.server.asgi import SiteAsgi
 from agentsrt.runtime.server.asgi_socket import as_http_scope
+from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.head import MAX_HEAD_BYTES
-from agentsrt.runtime.server.site import Site
 from agentsrt.runtime.server.upgrade import carry_upgrade, is_upgrade
 from agentsrt.runtime.server.wire import Wire
 
@@ -27,22 +27,22 @@ _ALREADY_ANSWERED = ("can't handle event type", "Can't send data when our state 
 
 
 class HttpCarrier:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, handler: RequestHandler) -> None:
+        self._handler = handler
         self._context = WorkerContext(max_requests=None)
         self._config = config = Config()
         config.accesslog = config.errorlog = None
         config.include_server_header = False
         config.h11_max_incomplete_size = MAX_HEAD_BYTES
         config.keep_alive_timeout = KEEP_ALIVE_TIMEOUT
-        config.websocket_max_message_size = site.settings.max_message_bytes
+        config.websocket_max_message_size = handler.settings.max_message_bytes
 
     async def close_idle_connections(self) -> None:
         await self._context.terminated.set()
 
     async def carry(self, wire: Wire) -> None:
         async with trio.open_nursery() as nursery:
-            connection = _Connection(self._site, wire, nursery)
+            connection = _Connection(self._handler, wire, nursery)
             app, stream = ASGIWrapper(cast(Any, connection.answer)), cast(Any, connection)
             server = _Http1Server(app, self._config, self._context, {}, stream)
             nursery.start_soon(server.run_until_confused, nursery.cancel_scope)
@@ -77,9 +77,9 @@ class _Connection:
     It cancels `nursery` once the stream is done with and no request is being handled.
     """
 
-    def __init__(self, site: Site, wire: Wire, nursery: trio.Nursery) -> None:
+    def __init__(self, handler: RequestHandler, wire: Wire, nursery: trio.Nursery) -> None:
         self.socket = wire.socket
-        self._site = site
+        self._handler = handler
         self._wire = wire
         self._nursery = nursery
         self._handlers = 0
@@ -124,10 +124,10 @@ class _Connection:
         try:
             if scope["type"] == "websocket" and self._is_ours(upgrade := as_http_scope(scope)):
                 self.detach()  # A reused connection's socket gets the same pump as any other.
-                await carry_upgrade(self._site, self._wire, upgrade)
+                await carry_upgrade(self._handler, self._wire, upgrade)
                 self._wire.close()
             else:
-                await SiteAsgi(self._site)(scope, exchange.receive, exchange.send)
+                await SiteAsgi(self._handler)(scope, exchange.receive, exchange.send)
         except Exception as error:
             log_error("server:error", error)
             if exchange.is_mid_response and scope["http_version"] != "1.1":
@@ -139,7 +139,7 @@ class _Connection:
                 self._finish()
 
     def _is_ours(self, scope: Scope) -> bool:
-        return is_upgrade(scope) and self._site.is_for_actor(scope)
+        return is_upgrade(scope) and self._handler.is_for_actor(scope)
 
     def _finish(self) -> None:
         self._finished = True

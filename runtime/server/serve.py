@@ -10,9 +10,9 @@ from starlette.types import Scope
 
 from agentsrt.runtime.capacity import Capacity
 from agentsrt.runtime.diagnostics.logs import log_error
+from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.head import peek_request
 from agentsrt.runtime.server.open_files import OpenFiles
-from agentsrt.runtime.server.site import Site
 from agentsrt.runtime.server.spare_memory import return_spare_memory
 from agentsrt.runtime.server.upgrade import carry_upgrade, is_upgrade
 from agentsrt.runtime.server.wire import Wire
@@ -39,7 +39,7 @@ async def open_listeners(host: str, port: int) -> list[trio.SocketListener]:
 
 
 async def serve(
-    site: Site,
+    handler: RequestHandler,
     listeners: list[trio.SocketListener],
     stop: trio.Event,
     links: Links | None = None,
@@ -52,13 +52,15 @@ async def serve(
     async with trio.open_nursery() as nursery:
         if capacity is not None:
             nursery.start_soon(return_spare_memory, capacity)
-        await _Server(site, stop, links, OpenFiles(capacity or Capacity(0))).run(listeners)
+        await _Server(handler, stop, links, OpenFiles(capacity or Capacity(0))).run(listeners)
         nursery.cancel_scope.cancel()
 
 
 class _Server:
-    def __init__(self, site: Site, stop: trio.Event, links: Links | None, files: OpenFiles) -> None:
-        self._site = site
+    def __init__(
+        self, handler: RequestHandler, stop: trio.Event, links: Links | None, files: OpenFiles
+    ) -> None:
+        self._handler = handler
         self._links = links
         self._stop = stop
         self._files = files
@@ -93,7 +95,7 @@ class _Server:
                 await self._files.pause(str(error))
             else:
                 self._files.note_connections(+1)
-                wire = Wire(stream, self._site.settings.slow_reader_timeout)
+                wire = Wire(stream, self._handler.settings.slow_reader_timeout)
                 self._connections.start_soon(self._carry, wire)
 
     async def _carry(self, wire: Wire) -> None:
@@ -109,7 +111,7 @@ class _Server:
     async def _dispatch(self, wire: Wire) -> None:
         if self._stop.is_set():
             return
-        with trio.move_on_after(self._site.settings.slow_reader_timeout) as waiting:
+        with trio.move_on_after(self._handler.settings.slow_reader_timeout) as waiting:
             self._awaiting_request.add(waiting)
             try:
                 scope, head_bytes = await peek_request(wire)
@@ -122,9 +124,9 @@ class _Server:
         if scope is not None and self._links is not None and self._links.is_link(scope):
             wire.put_back((await wire.receive())[head_bytes:])
             await self._links.carry_link(wire, scope)
-        elif scope is not None and is_upgrade(scope) and self._site.is_for_actor(scope):
+        elif scope is not None and is_upgrade(scope) and self._handler.is_for_actor(scope):
             wire.put_back((await wire.receive())[head_bytes:])
-            await carry_upgrade(self._site, wire, scope)
+            await carry_upgrade(self._handler, wire, scope)
         else:
             await self._carry_http(wire)
 
@@ -134,7 +136,7 @@ class _Server:
             carrier = await trio.to_thread.run_sync(_import_carrier, limiter=self._importing)
             if self._stop.is_set():
                 return
-            self._http = self._http or carrier(self._site)
+            self._http = self._http or carrier(self._handler)
         await self._http.carry(wire)
 
 

@@ -13,8 +13,8 @@ from starlette.types import Scope
 
 from agentsrt.runtime.requests import SOCKET_KEY, make_request
 from agentsrt.runtime.server import responses
+from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.pump import Pump
-from agentsrt.runtime.server.site import Site
 from agentsrt.runtime.server.wire import Wire
 from agentsrt.runtime.sockets import Socket
 
@@ -36,23 +36,23 @@ def is_upgrade(scope: Scope) -> bool:
     )
 
 
-async def carry_upgrade(site: Site, wire: Wire, scope: Scope) -> None:
-    socket = Socket(site.settings.max_outbox_bytes)
+async def carry_upgrade(handler: RequestHandler, wire: Wire, scope: Scope) -> None:
+    socket = Socket(handler.settings.max_outbox_bytes)
     try:
         with suppress(trio.BrokenResourceError):
-            await _answer(site, wire, scope, socket)
+            await _answer(handler, wire, scope, socket)
             scope.clear()  # Or every open socket would keep its headers and cookies in memory.
             if socket.accepted:
                 with socket.lifetime:
-                    await Pump(wire, socket, site.settings).run()
+                    await Pump(wire, socket, handler.settings).run()
                 if socket.lifetime.cancelled_caught:
                     wire.cut()
     finally:
         socket.ended()
 
 
-async def _answer(site: Site, wire: Wire, scope: Scope, socket: Socket) -> None:
-    response = await site.fetch(make_request({**scope, SOCKET_KEY: socket}))
+async def _answer(handler: RequestHandler, wire: Wire, scope: Scope, socket: Socket) -> None:
+    response = await handler.fetch(make_request({**scope, SOCKET_KEY: socket}))
     try:
         if socket.accepted:
             await wire.send(_acceptance(scope, response))

@@ -14,7 +14,7 @@ SqlValue = str | int | float | bytes | None
 _COMMENT = re.compile(r"--[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
-class Cursor:
+class SqlCursor:
     """A statement's whole result. Iterating gives each row as a dict."""
 
     __slots__ = ("_columns", "_rows", "rows_written")
@@ -44,7 +44,7 @@ class Sql:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def exec(self, query: str, *bindings: SqlValue) -> Cursor:
+    def exec(self, query: str, *bindings: SqlValue) -> SqlCursor:
         """Run one or more statements. The bindings and the rows are those of the last."""
         database = self._database
         changes_before = database.total_changes()
@@ -54,7 +54,7 @@ class Sql:
                 database.run_guarded(statement, ())
         columns: list[str] = []
         rows = database.run_guarded(query, bindings, columns)
-        return Cursor(columns, rows, database.total_changes() - changes_before)
+        return SqlCursor(columns, rows, database.total_changes() - changes_before)
 
     def has_table(self, name: str) -> bool:
         return self._database.has_table(name)

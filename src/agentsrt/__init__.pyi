@@ -1,7 +1,7 @@
 # Every name of `agentsrt`. Type checkers read this list, and so does `__init__.py`.
 
 from .agents.agent import Agent as Agent
-from .agents.app import AgentRoute as AgentRoute, App as App
+from .agents.app import AgentRoute as AgentRoute, App as App, GuardedRoutes as GuardedRoutes
 from .agents.chat.agent import AIChatAgent as AIChatAgent
 from .agents.chat.context import ChatContext as ChatContext
 from .agents.chat.conversation import Conversation as Conversation
@@ -15,6 +15,8 @@ from .agents.chat.recovery.budget import ChatRecovery as ChatRecovery
 from .agents.chat.results import (
     ChatResult as ChatResult,
     ClientTool as ClientTool,
+    Cursor as Cursor,
+    Progress as Progress,
     RecoveryContext as RecoveryContext,
     RecoveryOptions as RecoveryOptions,
 )
@@ -70,7 +72,7 @@ from .agents.tools.running_call import (
     RunningCall as RunningCall,
     current_tool_call as current_tool_call,
 )
-from .agents.tools.tool import Tool as Tool, tool as tool
+from .agents.tools.tool import FunctionTool as FunctionTool, Tool as Tool, tool as tool
 from .runtime.actor import Actor as Actor
 from .runtime.context import ActorContext as ActorContext
 from .runtime.errors import (
@@ -101,7 +103,11 @@ from .runtime.foreign import run_asyncio as run_asyncio, run_blocking as run_blo
 from .runtime.identity import ActorId as ActorId
 from .runtime.instance.alarm import AlarmInfo as AlarmInfo
 from .runtime.instance.endings import Ending as Ending
+from .runtime.instance.facets import Facets as Facets
 from .runtime.settings import Settings as Settings
+from .runtime.storage.kv import KeyValue as KeyValue
+from .runtime.storage.sql import Sql as Sql, SqlCursor as SqlCursor
+from .runtime.storage.storage import Storage as Storage
 from .runtime.web_socket import WebSocket as WebSocket, is_web_socket as is_web_socket
 from .scheduler.events import (
     Observability as Observability,

@@ -4,6 +4,8 @@ from agentsrt.testing import Fault, explore
 from support.chaos_app import app
 from support.scenarios import SCENARIOS
 
+pytestmark = pytest.mark.exhaustive
+
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_every_fault_at_every_boundary_is_survived(name):

@@ -3,24 +3,32 @@
 The same scenarios pass unbroken in test_enumeration.py.
 """
 
+from contextlib import suppress
+
 import pytest
 import trio
 
+from agentsrt import App, Message
 from agentsrt.agents.chat.history.transcript import Transcript
 from agentsrt.agents.chat.loop import prompt
 from agentsrt.agents.chat.messages import tool_states as tool_parts
 from agentsrt.agents.chat.messages.message import UNANSWERED
 from agentsrt.agents.chat.recovery.recovery import Recovery
+from agentsrt.agents.chat.turns.queue import TurnQueue
 from agentsrt.agents.chat.turns.run_log import RunLog
 from agentsrt.runtime.backend.local import _LocalLease
 from agentsrt.runtime.instance.committer import Committer
 from agentsrt.runtime.instance.output_gate import OutputGate
+from agentsrt.runtime.instance.tasks import Tasks
 from agentsrt.runtime.storage.storage import Storage
 from agentsrt.scheduler import runner
 from agentsrt.scheduler.failures import Failure
 from agentsrt.testing import InvariantViolation, NeverSettled, explore, simulate
 from support.chaos_app import app
 from support.scenarios import SCENARIOS
+from support.think_app import Clerk, app as think_app
+
+pytestmark = pytest.mark.exhaustive
 
 
 def assert_found(name, message, kind=InvariantViolation, **options):
@@ -129,3 +137,42 @@ def test_a_prompt_with_a_call_but_no_result(monkeypatch):
 def test_a_returning_tab_that_is_not_brought_up_to_date(monkeypatch):
     monkeypatch.setattr(Transcript, "was_ever_used", False)
     assert_found("plain_answer", "client1 shows .* is stored")
+
+
+def test_a_tool_started_outside_the_input_gate(monkeypatch):
+    def start_plainly(self, nursery, work, name):
+        nursery.start_soon(work, name=name)
+
+    monkeypatch.setattr(Tasks, "start_in", start_plainly)
+    assert_found("server_tool", "send_mail runs outside the input gate")
+
+
+def test_a_queued_message_that_buries_a_cut_off_reply(monkeypatch):
+    async def two_messages(sim):
+        sim.model.respond_with(lambda request: ["One ", 1, "two."])
+        chat = await sim.chat(Clerk, "c")
+        await chat.send("first", wait=False)
+        await chat.send("second")
+
+    explore(think_app, two_messages, faults=["abort"])
+    monkeypatch.setattr(TurnQueue, "ids_after_head", lambda self: set())
+    with pytest.raises(InvariantViolation, match="was dropped, with its history unchanged"):
+        explore(think_app, two_messages, faults=["abort"])
+
+
+def test_a_turn_that_outlives_its_undone_transaction(monkeypatch):
+    class Fickle(Clerk):
+        async def change_mind(self):
+            with suppress(ZeroDivisionError), self.ctx.storage.transaction():
+                await self.submit_messages([Message.user("never")])
+                raise ZeroDivisionError
+            await self.chat("later")
+
+    async def scenario(sim):
+        sim.model.respond_with(lambda request: "Hi.")
+        await sim.get(Fickle, "f").change_mind()
+
+    simulate(App(Fickle), scenario)
+    monkeypatch.setattr(Storage, "when_undone", lambda self, action: None)
+    with pytest.raises(InvariantViolation, match="although its transaction was undone"):
+        simulate(App(Fickle), scenario)

@@ -6,6 +6,8 @@ from agentsrt.testing import Fault
 from support.chaos_app import Helper, app
 from support.chaos_machines import OVERLAPPING, Chat, SubAgentChat, Work
 
+pytestmark = pytest.mark.exhaustive
+
 MAX_DOUBLINGS = 3
 
 

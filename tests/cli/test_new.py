@@ -35,6 +35,7 @@ def test_the_agent_chats_with_no_key_and_remembers_after_a_kill(new, tmp_path):
         assert chat.stdout.startswith(f"Saved as note {number}. (This reply is scripted.")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("model", ["", "anthropic:any"], ids=["as written", "a model but no key"])
 def test_its_test_passes_and_notices_a_lost_note(new, tmp_path, monkeypatch, model):
     monkeypatch.setenv("AGENTSRT_MODEL", model)

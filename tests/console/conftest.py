@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 import pytest
 
 from agentsrt.console.guard import Guard
-from agentsrt.console.site import ConsoleSite
+from agentsrt.console.router import ConsoleRouter
 from agentsrt.console.timeline import Timeline
 from support.console_app import app
 from support.hosting import Client, hosting
@@ -17,12 +17,12 @@ class Console:
 
     def __init__(self, host, site):
         self.host = host
-        self._site = site
+        self._handler = site
 
     async def http(self, target, method="GET", body=b"", headers=(), peer="127.0.0.1", **more):
         sent = request(target, method, body, {"host": "localhost:8787"} | dict(headers), **more)
         sent.scope["client"] = (peer, 50000)
-        return await self._site.fetch(sent)
+        return await self._handler.fetch(sent)
 
     async def post(self, endpoint, status=200, **fields):
         response = await self.http(
@@ -54,6 +54,6 @@ def console_on():
     async def start(machine, served=app, guard=None):
         async with hosting(machine, served) as host:
             with Timeline().recording() as timeline:
-                yield Console(host, ConsoleSite(host._site, host, guard or Guard(), timeline))
+                yield Console(host, ConsoleRouter(host._handler, host, guard or Guard(), timeline))
 
     return start

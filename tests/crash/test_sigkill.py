@@ -10,12 +10,15 @@ from contextlib import closing
 from random import Random, SystemRandom
 
 import apsw
+import pytest
 import trio
 from crash.chats import Chatter
 from crash.life import Life, until
 from crash.workloads import PADDING_BYTES, Employer, Family, Founder, Writer
 
 from agentsrt.runtime.backend.wal_file import CHECKPOINT_FRAMES
+
+pytestmark = pytest.mark.exhaustive
 
 KILLS = int(os.environ.get("AGENTSRT_KILLS", "20"))
 SEED = int(os.environ.get("AGENTSRT_SEED") or SystemRandom().randrange(10**9))

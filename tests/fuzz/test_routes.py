@@ -104,7 +104,7 @@ def test_no_request_gets_a_500_or_keeps_its_connection(sent):
         port = listeners[0].socket.getsockname()[1]
         with trio.fail_after(PATIENCE):
             async with Machine().run(*app.classes) as node, trio.open_nursery() as nursery:
-                nursery.start_soon(serve, Runtime(app, node)._site, listeners, stop)
+                nursery.start_soon(serve, Runtime(app, node)._handler, listeners, stop)
                 assert b"HTTP/1.1 500" not in await exchange(port, b"".join(sent))
                 assert await node.get(Counter, "one").increment() == 1
                 stop.set()

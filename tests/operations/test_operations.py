@@ -17,8 +17,9 @@ from agentsrt import (
 )
 from agentsrt.console.guard import Guard
 from agentsrt.operations.exposition import gauge
-from agentsrt.operations.site import OperationsSite
+from agentsrt.operations.router import OperationsRouter
 from agentsrt.runtime.diagnostics.counters import Histogram
+from agentsrt.runtime.diagnostics.instrument import Instrument, installed
 from agentsrt.runtime.server.asgi import SiteAsgi
 from support.hosting import hosting
 from support.machine import Machine, settle
@@ -52,7 +53,7 @@ class Talker(AIChatAgent):
 
 def client_of(host, *, stop=None, token="", peer=("127.0.0.1", 1234), checks=(), collectors=()):
     stop = trio.Event() if stop is None else stop
-    site = OperationsSite(host._site, host._node, Guard(token), stop)
+    site = OperationsRouter(host._handler, host._node, Guard(token), stop)
     site.ready_checks += checks
     site.collectors += collectors
     transport = httpx2.ASGITransport(SiteAsgi(site), client=peer)
@@ -189,3 +190,22 @@ def test_a_value_on_a_bound_falls_in_that_bucket():
     for value in (1, 1.5, 2, 3):
         histogram.add(value)
     assert (histogram.counts, histogram.total) == ([1, 2, 1], 7.5)
+
+
+async def test_an_instrument_hears_of_events_and_cannot_harm_them(sim):
+    heard = []
+
+    class Clumsy(Instrument):
+        def emitted(self, actor, type, payload):
+            heard.append((str(actor), type))
+            raise ValueError
+
+    class Quiet(Agent):
+        async def change(self) -> int:
+            self.set_state(1)
+            return self.state
+
+    sim.start(App(Quiet))
+    with installed(Clumsy()):
+        assert await sim.get(Quiet, "q").change() == 1
+    assert heard == [("Quiet/q", "state:update")]

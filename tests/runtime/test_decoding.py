@@ -18,7 +18,14 @@ def test_a_saved_file_gives_its_text_and_its_encoding(text, mark, encoding):
 
 
 @pytest.mark.parametrize(
-    "text", ["\x1b[31mred\x1b[0m é", "%PDF-1.7 is a header", "a+AGE-b ~{ab~}", "\x07"]
+    "text",
+    [
+        "\x1b[31mred\x1b[0m é",
+        "%PDF-1.7 is a header",
+        "a+AGE-b ~{ab~}",
+        "\x07",
+        '<meta charset="windows-1252">',
+    ],
 )
 def test_utf8_that_looks_like_something_else_is_still_utf8(text):
     file = decode_file(text.encode())

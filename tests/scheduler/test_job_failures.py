@@ -146,7 +146,7 @@ async def test_a_strike_resets_the_instance_and_a_clean_run_clears_the_count(ben
     await bench.call(lambda a: a.schedule_every(5, "work"))
     first = bench.instance
     await trio.sleep(150)
-    assert isinstance(first.fate.error, errors.MemoryLimitError)
+    assert isinstance(first.end_reason.error, errors.MemoryLimitError)
     assert bench.times == [5, 35, 40, 70, 75, 105, 110, 140, 145]
 
 

@@ -15,11 +15,11 @@ class CallFailed(Exception):
 
 class Host(Runtime):
     async def http(self, target, method="GET", body=b"", headers=()):
-        return await self._site.fetch(request(target, method, body, headers))
+        return await self._handler.fetch(request(target, method, body, headers))
 
     async def connect(self, target, headers=()):
         """A client that has not yet read its greeting."""
-        return await Client.connect(self._site.fetch, target, headers)
+        return await Client.connect(self._handler.fetch, target, headers)
 
     async def client(self, target):
         client = await self.connect(target)

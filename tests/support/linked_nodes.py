@@ -68,7 +68,7 @@ async def open_linked_node(app, folder, secret=SECRET):
     async with trio.open_nursery() as nursery, open_runtime(app, data=folder) as runtime:
         state = {"runtime": runtime}
         async with open_router(runtime._node, directions, Secret(secret), state) as router:
-            nursery.start_soon(run, runtime._site, router)
+            nursery.start_soon(run, runtime._handler, router)
             yield LinkedNode(runtime, router, serving)
         serving.cancel()
 

@@ -68,7 +68,7 @@ async def relaying(port, patience=PATIENCE):
 async def served(*classes, **options):
     listeners = await open_listeners("127.0.0.1", 0)
     async with hosting(Machine(), App(*classes, **options)) as host, background() as nursery:
-        nursery.start_soon(serve, host._site, listeners, trio.Event())
+        nursery.start_soon(serve, host._handler, listeners, trio.Event())
         async with relaying(listeners[0].socket.getsockname()[1]) as relay:
             relay.host = host
             yield relay

@@ -99,6 +99,7 @@ def test_the_seed_and_the_number_of_examples_can_be_set_from_outside(monkeypatch
     assert "must be a whole number" in failure_of(Counting, ValueError)
 
 
+@pytest.mark.exhaustive
 def test_a_failure_is_shrunk_and_its_command_replays_it_until_it_is_fixed(tmp_path):
     def run(command):
         variable, *arguments = shlex.split(command)

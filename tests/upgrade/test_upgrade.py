@@ -7,8 +7,10 @@ from upgrade import app
 from upgrade.clients import OFFICE_REPORT, PLAIN_TEXTS, assert_all_is_there
 from upgrade.releases import APP, COMMITS, HERE, folder_files, unpack_folder
 
-from agentsrt.testing import explore
+from agentsrt.testing import explore, virtual_world
 from support.process import AGENTSRT, Server
+
+YEAR_2050 = 2_524_608_000.0
 
 pytestmark = pytest.mark.parametrize("release", COMMITS)
 
@@ -27,7 +29,9 @@ async def test_an_archive_opens_whole_and_its_turns_finish(release, tmp_path):
         await assert_all_is_there(server)
 
 
-def test_a_crash_at_any_boundary_of_the_migration_loses_nothing(release):
+@pytest.mark.exhaustive
+def test_a_crash_at_any_boundary_of_the_migration_loses_nothing(release, monkeypatch):
+    monkeypatch.setattr(virtual_world, "START_OF_TIME", YEAR_2050)  # After the data was written.
     files = folder_files(release)
 
     async def wake_them(sim):

@@ -95,7 +95,7 @@ class Journal:
                 MAX_KEPT,
             )
             for (id,) in old:
-                self._executions.read("DELETE FROM agentsrt_executions WHERE id = ?", id)
+                self._executions.change("DELETE FROM agentsrt_executions WHERE id = ?", id)
                 self._forget_calls(id)
 
     def call(self, id: str, seq: int) -> Call | None:
@@ -121,4 +121,4 @@ class Journal:
         return msgspec.json.decode(rows[0][0], type=Call) if rows else None
 
     def _forget_calls(self, id: str) -> None:
-        self._calls.read("DELETE FROM agentsrt_execution_calls WHERE execution = ?", id)
+        self._calls.change("DELETE FROM agentsrt_execution_calls WHERE execution = ?", id)

@@ -100,8 +100,8 @@ class Records:
         return [_frame(run, *row, replay=True) for row in self._table.read(query, run.id)]
 
     def delete(self, run_id: str) -> None:
-        self._table.read("DELETE FROM agentsrt_agent_runs WHERE id = ?", run_id)
-        self._table.read("DELETE FROM agentsrt_agent_run_events WHERE run_id = ?", run_id)
+        self._table.change("DELETE FROM agentsrt_agent_runs WHERE id = ?", run_id)
+        self._table.change("DELETE FROM agentsrt_agent_run_events WHERE run_id = ?", run_id)
 
     def _where(self, condition: str, *bindings: str | int) -> list[AgentRun]:
         rows = self._table.read(

@@ -180,12 +180,14 @@ class Blocks:
         return self._frozen or prompt
 
     def thaw(self) -> None:
-        self._table.read(f"DELETE {_ONE}", self._conversation, _FROZEN_PROMPT)
+        self._table.change(f"DELETE {_ONE}", self._conversation, _FROZEN_PROMPT)
         self._frozen = None
         self._thaws += 1
 
     def delete_stored(self) -> None:
-        self._table.read("DELETE FROM agentsrt_context WHERE conversation = ?", self._conversation)
+        self._table.change(
+            "DELETE FROM agentsrt_context WHERE conversation = ?", self._conversation
+        )
 
 
 def _within_limit(block: Declared, content: str) -> ContextBlock:

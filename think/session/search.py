@@ -58,7 +58,7 @@ class MessageIndex:
             self._table.write(query, number, message.role, text[: self._max_chars])
 
     def remove(self, conversation: str, message_id: str) -> None:
-        rows = self._table.read(f"DELETE {_ONE} RETURNING number", conversation, message_id)
+        rows = self._table.change(f"DELETE {_ONE} RETURNING number", conversation, message_id)
         for (number,) in rows:
             self._table.write("DELETE FROM agentsrt_message_text WHERE rowid = ?", number)
 

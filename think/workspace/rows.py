@@ -128,7 +128,7 @@ class Rows:
             doomed = f"FROM agentsrt_files WHERE {where}"
             pieces = f"DELETE FROM agentsrt_file_pieces WHERE file IN (SELECT id {doomed})"
             self._pieces.read(pieces, self._namespace, entry.path)
-            self._entries.read(f"DELETE {doomed}", self._namespace, entry.path)
+            self._entries.change(f"DELETE {doomed}", self._namespace, entry.path)
 
     def rename(self, old: str, new: str) -> None:
         paths.check_new(new)

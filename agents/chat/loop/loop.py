@@ -86,6 +86,8 @@ class Loop:
             batch.start()
             while (result := await batch.next_result()) is not None:
                 yield self._folded(result)
+            if step.calls and not self._run.ended:
+                self._scope.store.queue.save(self._run.turn)  # With the times of its tools.
             is_stopped = await self._step_ended(number, step)
             is_answered = not (step.calls or step.finish.paused)
             is_last = is_stopped or is_answered or batch.awaits_client or number == max_steps - 1
@@ -178,7 +180,7 @@ class Loop:
 
     def _check(self, step: Step) -> None:
         if not step.calls:
-            check_answered(step.finish.reason, self._closing_text())
+            check_answered(step.finish.reason, "".join(self._closing_texts()))
         elif step.finish.reason == "content-filter":
             raise ModelError(
                 "The provider refused to go on, so its tool calls were not run.", "fatal"
@@ -187,12 +189,12 @@ class Loop:
     def _value(self, output: Output, step: Step, reason: FinishReason) -> StoredOutput:
         """After a crash, a model may carry its answer on, or give it afresh."""
         with suppress(OutputError):
-            return output.parse(step.text, reason)[1]
-        return output.parse(self._closing_text(), reason)[1]
+            return output.parse([step.text], reason)[1]
+        return output.parse(self._closing_texts(), reason)[1]
 
-    def _closing_text(self) -> str:
+    def _closing_texts(self) -> list[str]:
         """All that the reply says after its last call."""
         parts = list(
             takewhile(lambda part: not is_tool(part), reversed(self._fold.message().parts))
         )
-        return "".join(part["text"] for part in reversed(parts) if part["type"] == "text")
+        return [part["text"] for part in reversed(parts) if part["type"] == "text" and part["text"]]

@@ -39,15 +39,14 @@ class TurnHandle:
         self.changes.announce()
 
     async def result(self) -> ChatResult:
-        await trio.lowlevel.checkpoint()
-        await self.changes.wait_until(lambda: self._result)
+        await self.changes.until(lambda: self._result)
         assert self._result is not None
         return self._result
 
     async def read(self, cursor: Cursor) -> Progress:
         """Waits for news, but not for ever: it may come back with none."""
         with trio.move_on_after(LONGEST_READ):
-            await self.changes.wait_until(lambda: self._result or self._unread(cursor))
+            await self.changes.until(lambda: self._result or self._unread(cursor))
         if (unread := self._unread(cursor)) is None:
             return Progress(cursor, has_ended=self._result is not None)
         run, start = unread

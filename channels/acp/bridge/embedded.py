@@ -35,7 +35,7 @@ class EmbeddedAgent:
 async def connect_embedded(
     runtime: Runtime, path: str, participant: str | None
 ) -> AsyncIterator[EmbeddedAgent]:
-    socket = Socket(runtime._site.settings.max_outbox_bytes)
+    socket = Socket(runtime._handler.settings.max_outbox_bytes)
     query = {} if participant is None else {"as": participant}
     scope = {
         "type": "http",
@@ -49,7 +49,7 @@ async def connect_embedded(
         SOCKET_KEY: socket,
     }
     try:
-        response = await runtime._site.fetch(make_request(scope))
+        response = await runtime._handler.fetch(make_request(scope))
         if not socket.accepted:
             raise ClientConnectionError(
                 f"The app refused {path} with HTTP {response.status_code}. Check that it has a "

@@ -14,9 +14,9 @@ from agentsrt.agents.hosting import Runtime, open_runtime_on
 from agentsrt.cli.cluster_options import ADDRESS_VARIABLE, ClusterOptions
 from agentsrt.cli.errors import CommandError
 from agentsrt.cli.output import Output
-from agentsrt.console.site import ConsoleSite
+from agentsrt.console.router import ConsoleRouter
 from agentsrt.operations.cluster import ClusterMetrics
-from agentsrt.operations.site import OperationsSite
+from agentsrt.operations.router import OperationsRouter
 from agentsrt.runtime.backend.catalogue import FILE_NAME as CATALOGUE
 from agentsrt.runtime.cluster import joining
 from agentsrt.runtime.cluster.handshake import SECRET_VARIABLE, Secret
@@ -25,7 +25,7 @@ from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.postgres import postgres_backend
 from agentsrt.runtime.postgres.placement import ClusterError, LeaseTiming
 from agentsrt.runtime.server.address import format_address
-from agentsrt.runtime.server.site import Site
+from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.settings import Settings
 from agentsrt.runtime.world import World
 
@@ -84,12 +84,12 @@ class Member:
         except ClusterError as error:
             raise CommandError(str(error)) from None
 
-    async def join(self, site: OperationsSite, inner: Site) -> None:
+    async def join(self, handler: OperationsRouter, inner: RequestHandler) -> None:
         """Call it once this node accepts links, since others may be joining just now too."""
         has_joined = False
-        site.ready_checks.append(lambda: has_joined and self.router.placement.is_ready)
-        site.collectors.append(ClusterMetrics(self.router).measure)
-        if isinstance(inner, ConsoleSite):
+        handler.ready_checks.append(lambda: has_joined and self.router.placement.is_ready)
+        handler.collectors.append(ClusterMetrics(self.router).measure)
+        if isinstance(inner, ConsoleRouter):
             self.router.answer_peer = inner.answer_peer
         others = set(await self._other_addresses()) - {self.address}
         greetings = await joining.greet(others, self._secret)

@@ -77,7 +77,7 @@ async def _ask_folder(questions: list[Question], folder: Path) -> list[dict[str,
             f"{folder} holds no agents. Give --data the server's data folder, or --url its address."
         )
     world = World()
-    backend = LocalBackend(RealDisk(folder), world.now)
+    backend = LocalBackend(RealDisk(folder), world.now, only_looks=True)
     inspector = Inspector(Node((), backend, world, Settings()), Timeline())  # It is never run.
     async with backend.open():
         answers = [await each.put_to(inspector) for each in questions]

@@ -20,12 +20,12 @@ from agentsrt.cli.live_faults import LONGEST_PAUSE, SHORTEST_PAUSE, inject_fault
 from agentsrt.cli.output import Output
 from agentsrt.cli.stopping import Watchdog
 from agentsrt.console.guard import PREFIX, TOKEN_VARIABLE, Guard
-from agentsrt.console.site import open_console
-from agentsrt.operations.site import OperationsSite
+from agentsrt.console.router import open_console
+from agentsrt.operations.router import OperationsRouter
 from agentsrt.runtime.errors import DataFolderError
 from agentsrt.runtime.server.address import format_address
+from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.serve import open_listeners, serve
-from agentsrt.runtime.server.site import Site
 
 FAREWELL_TIMEOUT = 0.5
 """For last replies and close frames to reach clients, once the runtime has stopped."""
@@ -91,13 +91,13 @@ class _Server:
         # Connections outlive the runtime, because they carry its last replies.
         async with trio.open_nursery() as connections:
             async with self._open_runtime(listeners[0]) as runtime:
-                with self._open_site(runtime, url) as inner:
-                    site = OperationsSite(inner, runtime._node, self._guard, stop)
+                with self._open_handler(runtime, url) as inner:
+                    handler = OperationsRouter(inner, runtime._node, self._guard, stop)
                     links = member.router if member else None
                     capacity = runtime._node.capacity
-                    connections.start_soon(serve, site, listeners, close, links, capacity)
+                    connections.start_soon(serve, handler, listeners, close, links, capacity)
                     if member is not None:
-                        await member.join(site, inner)
+                        await member.join(handler, inner)
                     await self._run_until_stopped(runtime, url)
                     if member is not None:
                         await member.router.hand_over()
@@ -124,9 +124,9 @@ class _Server:
             return self._member.open(self._app, self._options.data, listener)
         return open_runtime(self._app, data=self._options.data)
 
-    def _open_site(self, runtime: Runtime, url: str) -> AbstractContextManager[Site]:
+    def _open_handler(self, runtime: Runtime, url: str) -> AbstractContextManager[RequestHandler]:
         if not self._options.console:
-            return nullcontext(runtime._site)
+            return nullcontext(runtime._handler)
         return open_console(runtime, self._guard, self._options.data, url)
 
     def _update_code(self, runtime: Runtime, app: App) -> None:

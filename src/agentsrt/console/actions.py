@@ -33,7 +33,7 @@ async def end(runtime: Runtime, actor: ActorId, name: str) -> bool:
     log(logging.INFO, f"console:{name}", actor=str(actor))
     with trio.move_on_after(ENDING_TIMEOUT):
         await runtime.end_instance(target, name)
-    if instance is not None and instance.fate is None:
+    if instance is not None and instance.end_reason is None:
         reasons = ", ".join(live.presence(instance.cell)["kept_awake_by"])
         raise ConsoleError(f"It is still busy: {reasons}. Wait, or abort it.", 409)
     return instance is not None

@@ -18,7 +18,7 @@ from agentsrt.runtime.actor import stored_name
 from agentsrt.runtime.backend.interface import StoredActor, is_found_by
 from agentsrt.runtime.cluster.router import ClusterRouter
 from agentsrt.runtime.diagnostics.inspection import look
-from agentsrt.runtime.diagnostics.visits import Reading
+from agentsrt.runtime.diagnostics.readers import Reading
 from agentsrt.runtime.errors import PlatformError
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.node import Node

@@ -10,7 +10,7 @@ import msgspec
 
 from agentsrt.agents.agent import Agent
 from agentsrt.agents.chat.agent import AIChatAgent
-from agentsrt.agents.connections import _Facts
+from agentsrt.agents.connections import _Details
 from agentsrt.agents.rpc import _MARK
 from agentsrt.runtime.actor import Actor
 from agentsrt.runtime.calls.copying import unpack
@@ -48,7 +48,7 @@ def abilities(cls: type[Actor] | None) -> dict[str, Any]:
 def _connection(socket: Socket) -> dict[str, Any]:
     """Without the query or the connection's state, where apps keep credentials."""
     try:
-        facts = unpack(socket.attachment or b"", _Facts)
+        facts = unpack(socket.attachment or b"", _Details)
         path = urlsplit(facts.uri).path
     except (CopyError, msgspec.MsgspecError, ValueError):  # A channel's, or a plain actor's.
         return {"id": None, "path": None, "readonly": False, "tags": list(socket.tags)}

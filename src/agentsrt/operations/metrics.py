@@ -7,7 +7,7 @@ from agentsrt.agents.chat.results import Status
 from agentsrt.operations.exposition import Family, by_label, counter, gauge, histogram
 from agentsrt.runtime.actor import stored_name
 from agentsrt.runtime.diagnostics.counters import Counters
-from agentsrt.runtime.instance.endings import FATE_LABELS
+from agentsrt.runtime.instance.endings import END_LABELS
 from agentsrt.runtime.node import Node
 
 
@@ -47,7 +47,7 @@ def _so_far(counters: Counters) -> list[Family]:
     return [
         counter("agentsrt_events_total", "Events delivered to agents.", counters.events),
         counter("agentsrt_starts_total", "Instances started.", counters.starts),
-        outcomes("endings", "Instances ended.", "ending", FATE_LABELS),
+        outcomes("endings", "Instances ended.", "ending", END_LABELS),
         counter("agentsrt_commits_total", "Commits made durable.", commits),
         histogram("agentsrt_sync_seconds", "Time to make a commit durable.", counters.sync_seconds),
         outcomes("alarms", "Alarm handlers that ended.", "outcome", ["completed", "error"]),

@@ -11,23 +11,30 @@ from agentsrt.testing.errors import (
     SimFailure,
 )
 from agentsrt.testing.explorer import Exploration
-from agentsrt.testing.faults import Fault
-from agentsrt.testing.outside import Effect
+from agentsrt.testing.faults import Fault, Plan
+from agentsrt.testing.outside import Effect, Effects, MockHttp
+from agentsrt.testing.runner import Run
 from agentsrt.testing.sim import Sim, current_sim
+from agentsrt.testing.sim_model import SimModel
 from agentsrt.testing.trace import Step
 
 __all__ = [
     "Effect",
+    "Effects",
     "Exploration",
     "Fault",
     "InvariantViolation",
+    "MockHttp",
     "NeverSettled",
     "NoBoundary",
     "NotDeterministic",
+    "Plan",
+    "Run",
     "Sim",
     "SimChat",
     "SimClient",
     "SimFailure",
+    "SimModel",
     "Step",
     "crash_everywhere",
     "current_sim",

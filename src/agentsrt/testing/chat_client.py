@@ -17,7 +17,7 @@ from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.requests import make_request
 from agentsrt.testing.chat_view import ChatView
 from agentsrt.testing.client import RECONNECT_DELAY, SimClient
-from agentsrt.testing.link import Link, scope_for
+from agentsrt.testing.sim_socket import SimSocket, scope_for
 
 if TYPE_CHECKING:
     from agentsrt.testing.stage import Stage
@@ -74,7 +74,7 @@ class SimChat(SimClient):
         scope = scope_for("GET", f"{url.path}/get-messages?{url.query}", self._headers)
         for _ in range(MAX_TRIES):
             runtime = await self._stage.host.up()
-            response = await runtime._site.fetch(make_request(dict(scope)))
+            response = await runtime._handler.fetch(make_request(dict(scope)))
             if response.status_code == 200:
                 messages: list[Message] = wire.fit(
                     wire.from_json(bytes(response.body).decode()), list[Message]
@@ -210,16 +210,16 @@ class SimChat(SimClient):
     async def _rest(self, wait: bool) -> None:
         await (self._stage.settle(SETTLE_LIMIT) if wait else self._stage.quiesce())
 
-    def _probe(self, link: Link) -> None:
+    def _probe(self, link: SimSocket) -> None:
         link.post(wire.to_json({"type": frames.PROBE, "probeId": self._new_id()}))
 
-    def _opened(self, link: Link) -> None:
+    def _opened(self, link: SimSocket) -> None:
         owed, self._owed = self._owed, []
         self._probe(link)
         for frame in owed:
             link.post(wire.to_json(frame))
 
-    def _closed(self, link: Link, *, gives_up: bool) -> None:
+    def _closed(self, link: SimSocket, *, gives_up: bool) -> None:
         self._view.disconnected()
         self._owed.clear()
         super()._closed(link, gives_up=gives_up)
@@ -234,7 +234,7 @@ class SimChat(SimClient):
             self._owed.append(answer)
 
 
-async def _post(link: Link, frame: wire.Frame) -> None:
+async def _post(link: SimSocket, frame: wire.Frame) -> None:
     link.post(wire.to_json(frame))
 
 

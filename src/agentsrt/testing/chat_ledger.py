@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,8 @@ from agentsrt.agents.chat.messages.message import (
 from agentsrt.agents.chat.messages.sanitise import sanitised
 from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.identity import ActorId
-from agentsrt.testing.peek import Stored
+from agentsrt.runtime.instance.input_gate import InputGate
+from agentsrt.testing.stored import Stored
 
 if TYPE_CHECKING:
     from agentsrt.testing.stage import Stage
@@ -52,6 +54,8 @@ class ChatLedger:
         """Messages that the app or a client meant to change or delete."""
         self._written_by_app: set[str] = set()
         self._forgives_everything = False
+        self._was_edited = False
+        self._kept_turns: set[str] = set()
         self._accepted: list[str] = []
         self._latest_streamed = -1
         self._ended: dict[str, str] = {}
@@ -72,8 +76,17 @@ class ChatLedger:
             self._rewritten.add(detail)
         elif kind == "app wrote":
             self._written_by_app.add(detail)
+        elif kind == "history edited":
+            self._was_edited = True
+        elif kind == "turn accepted":
+            self._kept_turns.add(detail)
         elif kind == "turn ended":
             conversation, turn_id, status, had_started = detail
+            if turn_id not in self._kept_turns:
+                self._violate(f"the turn {turn_id} ran although its transaction was undone")
+            has_cause = self._was_edited or self._rewritten or self._forgives_everything
+            if status == "skipped" and had_started and not has_cause:
+                self._violate(f"the cut-off turn {turn_id} was dropped, with its history unchanged")
             self._ended[turn_id] = status
             if conversation == DEFAULT_CONVERSATION and status != "skipped" and had_started:
                 self.last_turn_failed = status == "error"
@@ -92,7 +105,7 @@ class ChatLedger:
             self._violate("a reply that was reported complete was recovered as well")
 
     def model_called(self) -> None:
-        with self._stage.peek(self._actor, synced_only=True) as durable:
+        with self._stage.read_stored(self._actor, synced_only=True) as durable:
             running = [each for each in durable.turns() if each[1].status == "running"]
             is_stored = any(
                 turn.anchor is None
@@ -105,12 +118,14 @@ class ChatLedger:
 
     def _tool_started(self, step: dict[str, Any]) -> None:
         self._server_tools.add(step["toolName"])
+        if not _is_gated():
+            self._violate(f"the tool {step['toolName']} runs outside the input gate")
         # A retry has a new message, and a continuation a new turn. Neither makes it a new call.
         keys = {(step["toolCallId"], step["messageId"]), (step["toolCallId"], step["requestId"])}
         if keys & self._started_calls and not step["idempotent"]:
             self._violate(f"the tool {step['toolName']} ran twice for call {step['toolCallId']}")
         self._started_calls |= keys
-        with self._stage.peek(self._actor, synced_only=True) as durable:
+        with self._stage.read_stored(self._actor, synced_only=True) as durable:
             if not durable.knows_of_start(step["toolCallId"]):
                 self._violate(f"the tool {step['toolName']} started before its call was on disk")
 
@@ -145,7 +160,7 @@ class ChatLedger:
         self._completed.add(request_id)
         if (stream := self._streams.get(request_id)) is None:
             return
-        with self._stage.peek(self._actor, synced_only=True) as durable:
+        with self._stage.read_stored(self._actor, synced_only=True) as durable:
             messages = durable.messages()
         self._check_stream(stream, messages, "a reply was reported complete before it was on disk")
         folded = sanitised(stream.message())
@@ -245,6 +260,12 @@ class ChatLedger:
 
     def _violate(self, text: str) -> None:
         self._stage.violate(self._actor, text)
+
+
+def _is_gated() -> bool:
+    """Whether the input gate steps the running task."""
+    frames = traceback.walk_stack(None)
+    return any(frame.f_code is InputGate.drive.__code__ for frame, _ in frames)
 
 
 def _call_ids(message: Message) -> set[str]:

@@ -14,7 +14,7 @@ from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.requests import SOCKET_KEY, make_request
 from agentsrt.runtime.sockets import NORMAL_CLOSURE, POLICY_VIOLATION
 from agentsrt.runtime.waiting import Reply
-from agentsrt.testing.link import Link, scope_for
+from agentsrt.testing.sim_socket import SimSocket, scope_for
 
 if TYPE_CHECKING:
     from agentsrt.testing.stage import Stage
@@ -33,7 +33,7 @@ class SimClient:
         self._headers = headers
         self._name = f"client{number}"
         self._count = 0
-        self._link: Link | None = None
+        self._link: SimSocket | None = None
         self._actor: ActorId | None = None
         self._calls: dict[str, tuple[Reply[Any], Callable[[Any], None] | None]] = {}
         self._refusal: ClientConnectionError | None = None
@@ -98,7 +98,7 @@ class SimClient:
         is_trying = self._is_wanted and self._refusal is None and not self.is_connected
         return f"{self._name} is reconnecting" if is_trying else None
 
-    async def _connected(self) -> Link:
+    async def _connected(self) -> SimSocket:
         while self._link is None or self._link.closed is not None:
             if self._refusal is not None:
                 raise self._refusal
@@ -128,13 +128,13 @@ class SimClient:
             if self._is_wanted and self._refusal is None:
                 await trio.sleep(RECONNECT_DELAY)
 
-    async def _open(self) -> Link:
+    async def _open(self) -> SimSocket:
         runtime = await self._stage.host.up()
-        link = Link(self._stage, self._take)
+        link = SimSocket(self._stage, self._take)
         self._stage.links[link] = None
         target = f"{self._path}{'&' if '?' in self._path else '?'}_pk={self._name}"
         scope = {**scope_for("GET", target, self._headers), SOCKET_KEY: link}
-        response = await runtime._site.fetch(make_request(scope))
+        response = await runtime._handler.fetch(make_request(scope))
         if not link.accepted:
             status, text = response.status_code, bytes(getattr(response, "body", b"")).decode()
             self._refusal = ClientConnectionError(f"The server answered {status}: {text}", status)
@@ -145,10 +145,10 @@ class SimClient:
             link.cut(NORMAL_CLOSURE)
         return link
 
-    def _opened(self, link: Link) -> None:
+    def _opened(self, link: SimSocket) -> None:
         """For a subclass with a protocol of its own."""
 
-    def _closed(self, link: Link, *, gives_up: bool) -> None:
+    def _closed(self, link: SimSocket, *, gives_up: bool) -> None:
         assert link.closed is not None
         code, reason = link.closed.code, link.closed.reason
         link.ended(code, reason)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from agentsrt.agents.app import App
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.instance.endings import Ending, fate_of
+from agentsrt.runtime.instance.endings import Ending, reason_for
 from agentsrt.runtime.node import Node
 from agentsrt.testing.faults import MODEL_FAULTS, Fault
 
@@ -101,11 +101,11 @@ class Injector:
 
     def _end_instances(self, node: Node, fault: Fault, actor: ActorId | None) -> None:
         ending = _ENDINGS[fault]
-        fate = fate_of(ending)
+        end_reason = reason_for(ending)
         if actor is not None and fault in (Fault.CODE_UPDATE, Fault.SUPERSEDE):
             actor = actor.path[0]  # A deploy reaches one family at a time.
         for each in [cell.id for cell in node._roots()] if actor is None else [actor]:
-            if fate.graceful:
+            if end_reason.graceful:
                 self._stage.start_soon(node.end_instance, each, ending)
             elif (cell := node.find_cell(each)) is not None:
-                cell.end(fate)
+                cell.end(end_reason)

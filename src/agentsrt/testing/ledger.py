@@ -10,7 +10,7 @@ from agentsrt.agents.models.scripted import problem_in
 from agentsrt.runtime.errors import CodeUpdatedError, ScriptUpgradedError
 from agentsrt.runtime.identity import ActorId
 from agentsrt.testing.chat_ledger import ChatLedger
-from agentsrt.testing.peek import Stored
+from agentsrt.testing.stored import Stored
 
 if TYPE_CHECKING:
     from agentsrt.testing.stage import Stage

@@ -142,7 +142,7 @@ class Sim:
 
     def sql(self, agent: ActorId, query: str, *bindings: SqlValue) -> list[dict[str, Any]]:
         """Query a copy of what an agent has committed."""
-        with self._on_stage().peek(agent) as stored:
+        with self._on_stage().read_stored(agent) as stored:
             cursor = stored.connection.execute(query, bindings)
             return [
                 dict(zip((each[0] for each in cursor.get_description()), row, strict=True))

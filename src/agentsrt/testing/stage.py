@@ -20,12 +20,12 @@ from agentsrt.testing.faults import BOUNDARIES
 from agentsrt.testing.host import Host
 from agentsrt.testing.injector import Injector
 from agentsrt.testing.ledger import Ledger
-from agentsrt.testing.peek import Stored, peek
+from agentsrt.testing.stored import Stored, read_stored
 from agentsrt.testing.trace import Step
 from agentsrt.testing.virtual_world import VirtualWorld
 
 if TYPE_CHECKING:
-    from agentsrt.testing.link import Link
+    from agentsrt.testing.sim_socket import SimSocket
 
 Args = TypeVarTuple("Args")
 
@@ -45,7 +45,7 @@ class Stage:
         self.boundaries = 0
         self.is_checking = False
         """The run is over, and what the checks themselves do is not part of it."""
-        self.links: dict[Link, None] = {}
+        self.links: dict[SimSocket, None] = {}
         self.ledgers: dict[ActorId, Ledger] = {}
         self.busy_clients: list[Callable[[], str | None]] = []
         self.violations: list[str] = []
@@ -76,8 +76,10 @@ class Stage:
             self.ledgers[actor] = Ledger(self, actor)
         return self.ledgers[actor]
 
-    def peek(self, actor: ActorId, *, synced_only: bool = False) -> AbstractContextManager[Stored]:
-        return peek(self.host.drive, actor, synced_only=synced_only)
+    def read_stored(
+        self, actor: ActorId, *, synced_only: bool = False
+    ) -> AbstractContextManager[Stored]:
+        return read_stored(self.host.drive, actor, synced_only=synced_only)
 
     # Steps.
 
@@ -119,9 +121,9 @@ class Stage:
     def speaker_is_dead(self) -> bool:
         """Code that a fault stopped runs on to its next await, which killed code would not."""
         instance = current_instance.get()
-        if instance is None or instance.fate is None:
+        if instance is None or instance.end_reason is None:
             return False
-        return not instance.fate.runs_on or instance.node is not self.host.node
+        return not instance.end_reason.runs_on or instance.node is not self.host.node
 
     def log(self, level: int, event: str, fields: dict[str, Any]) -> None:
         error = fields.get("exc_info")
@@ -180,7 +182,7 @@ class Stage:
         now = self.world.now()
         for actor in self.ledgers:
             if actor not in self._work:
-                with self.peek(actor) as stored:
+                with self.read_stored(actor) as stored:
                     self._work[actor] = stored.accepted_work()
             busy += [f"in {actor} {text}" for since, text in self._work[actor] if since <= now]
         return busy

@@ -13,8 +13,8 @@ from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.node import index_classes
 from agentsrt.testing.chat_client import SimChat
 from agentsrt.testing.client import SimClient
-from agentsrt.testing.peek import Stored
 from agentsrt.testing.stage import Stage
+from agentsrt.testing.stored import Stored
 
 if TYPE_CHECKING:
     from agentsrt.testing.sim import Sim
@@ -24,7 +24,7 @@ async def check_invariants(sim: Sim, stage: Stage) -> None:
     failed_chats: list[SimChat] = []
     for actor, ledger in list(stage.ledgers.items()):
         watching = [each for each in sim._clients if each._actor == actor]
-        with stage.peek(actor) as stored:
+        with stage.read_stored(actor) as stored:
             ledger.check(stored)
             for client in watching:
                 if client.is_connected:

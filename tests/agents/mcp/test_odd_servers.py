@@ -20,7 +20,7 @@ def machine_that_reaches(respond):
     return machine
 
 
-def listing(*tools):
+def listing(*tools, answer_call=lambda asked: httpx2.Response(502, text="<html>")):
     """A server with these tools, whose list of prompts is broken."""
     info = {"protocolVersion": "2025-06-18", "serverInfo": {"name": "s", "version": "1"}}
     results = {
@@ -31,13 +31,17 @@ def listing(*tools):
     def respond(request):
         asked = httpx2.Response(200, content=request.content or b"{}").json()
         if asked.get("method") == "tools/call":
-            return httpx2.Response(502, text="<html>")
+            return answer_call(asked)
         if "id" not in asked:
             return httpx2.Response(202 if request.method == "POST" else 405)
         reply = {"error": {"code": -32603, "message": "Broken."}}
         if asked["method"] in results:
             reply = {"result": results[asked["method"]]}
-        return httpx2.Response(200, json={"jsonrpc": "2.0", "id": asked["id"], **reply})
+        return httpx2.Response(
+            200,
+            json={"jsonrpc": "2.0", "id": asked["id"], **reply},
+            headers={"mcp-session-id": "s"},
+        )
 
     return machine_that_reaches(respond)
 
@@ -101,6 +105,22 @@ async def test_a_call_that_a_gateway_fails_gives_the_status():
             await host.get(User, "a").call(added.id, "f", {})
 
 
+@pytest.mark.parametrize("message", ["The card was declined.", "session_name is required"])
+async def test_a_call_that_the_server_refuses_is_not_sent_again(message):
+    calls = []
+
+    def refuse(asked):
+        calls.append(asked)
+        error = {"code": -32000, "message": message}
+        return httpx2.Response(400, json={"jsonrpc": "2.0", "id": asked["id"], "error": error})
+
+    async with running(machine=listing({"name": "f"}, answer_call=refuse)) as host:
+        added = await host.get(User, "a").add(URL)
+        with pytest.raises(McpError, match=message):
+            await host.get(User, "a").call(added.id, "f", {})
+    assert len(calls) == 1
+
+
 class Asked(User):
     async def answer_with(self, fields):
         async def answer(question):
@@ -133,6 +153,8 @@ def text(words):
         ([text('{"n": 1.0, "s": "\\u00e9"}')], {"n": 1, "s": "é"}, '{"n": 1.0, "s": "\\u00e9"}'),
         ([text("It is 3.")], {"result": 3}, "It is 3."),
         ([text("One found.")], {"names": ["Ada"]}, 'One found.\n{"names":["Ada"]}'),
+        ([text("Order 1042.")], {"order": 1042, "n": 4}, 'Order 1042.\n{"order":1042,"n":4}'),
+        ([text("Done.")], {"matches": []}, 'Done.\n{"matches":[]}'),
         ([], {"names": []}, '{"names":[]}'),
         (
             [{"type": "resource", "resource": {"uri": "m://a", "text": "A"}}],
@@ -147,11 +169,11 @@ def test_a_result_is_said_once_and_nothing_of_it_is_lost(content, structured, ex
 
 def test_media_become_files_and_never_text():
     image = {"type": "image", "mimeType": "image/png", "data": "SU1H"}
-    blob = {"type": "resource", "resource": {"uri": "m://a", "blob": "UERG", "mimeType": "a/b"}}
+    blob = {"type": "resource", "resource": {"uri": "m://a", "blob": "JVBERi0=", "mimeType": "a/b"}}
     said, files = readable({"content": [image, blob], "structuredContent": {"content": [image]}})
     assert files == [
         File("data:image/png;base64,SU1H", "image/png"),
-        File("data:a/b;base64,UERG", "a/b", "m://a"),
+        File("data:a/b;base64,JVBERi0=", "a/b", "m://a"),
     ]
     assert "SU1H" not in said
-    assert "UERG" not in said
+    assert "JVBERi0" not in said

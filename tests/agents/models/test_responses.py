@@ -2,6 +2,7 @@ import pytest
 
 from agentsrt import ModelError, OpenAIResponsesModel
 from agentsrt.models import (
+    File,
     Finish,
     ModelMessage,
     ModelRequest,
@@ -13,6 +14,7 @@ from agentsrt.models import (
 )
 from support.provider import (
     HELLO,
+    PNG,
     Refusal,
     assistant,
     collect,
@@ -93,6 +95,7 @@ async def test_options_written_for_chat_completions_are_translated():
         "reasoning_effort": "low",
         "reasoning": {"summary": "auto"},
         "verbosity": "high",
+        "max_tokens": None,
         "max_completion_tokens": 50,
         "response_format": {"type": "json_schema", "json_schema": schema},
         "stream_options": {"include_usage": True},
@@ -118,3 +121,20 @@ async def test_a_model_that_does_not_reason_is_not_asked_for_its_reasoning_again
         await collect(at(provider.url))
         await collect(at(provider.url))
     assert ["include" in each.body for each in provider.requests] == [True, False, False]
+
+
+async def test_a_passing_fault_is_not_taken_for_a_lasting_objection():
+    fault = Refusal(500, "An error occurred. Please include the request ID. The image is fine.")
+    request = ModelRequest(messages=[user(File(PNG, "image/png"))])
+    async with providing(fault, HI, HI) as provider:
+        await collect(at(provider.url), request)
+        await collect(at(provider.url), request)
+    assert provider.requests[-1].body == provider.requests[0].body
+
+
+async def test_calls_beside_a_refusal_are_not_to_be_run():
+    refusal = {"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}
+    events, _ = await exchange(
+        at, [*item(0, refusal), *item(1, function_call("a", "f", "{}")), completed()]
+    )
+    assert events[-1].reason == "content-filter"

@@ -202,3 +202,23 @@ def test_a_stand_in_refuses_what_the_sdks_types_rule_out(change):
     judges.judge_responses(body, {"authorization": "Bearer key"})
     with pytest.raises(judges.Refused):
         judges.judge_responses(body | change, {"authorization": "Bearer key"})
+
+
+async def test_a_value_may_follow_the_models_commentary(tmp_path):
+    reply = [
+        *message(0, "Let me see.", phase="commentary"),
+        *message(1, '{"value": 3}'),
+        completed(),
+    ]
+    async with vendor(reply, reply) as provider:
+        llm = model_at(provider, "responses")
+        assert (await generate(llm, "Count.", output=int)).output == 3
+        assert (await turns(tmp_path, llm, "Count.", output=int))[0].output == 3
+
+
+async def test_generate_resumes_a_search_that_claude_paused():
+    use = {"type": "server_tool_use", "id": "srv_1", "name": "web_search", "input": {}}
+    paused = [*text_block("Looking. "), *block(1, use), *anthropic_end("pause_turn")]
+    async with vendor(paused, [*text_block('{"value": 3}'), *anthropic_end()]) as provider:
+        assert (await generate(model_at(provider, "messages"), "Count.", output=int)).output == 3
+    assert provider.requests[1].body["messages"][-1]["content"][-1] == use

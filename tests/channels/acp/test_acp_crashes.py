@@ -12,6 +12,7 @@ def kept_its_socket(sim):
     return all(step.text.startswith("evict") for step in sim.trace if step.kind == "fault")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("agent", AGENTS)
 @crash_everywhere(app, faults=FAULTS)
 async def test_a_prompt_with_an_approval_survives_a_fault_anywhere(sim, agent):

@@ -253,6 +253,7 @@ async def test_approved_code_carries_on_in_its_own_conversation(sim, _):
 ENDINGS = ["power_loss", "supersede", "storage_error", "evict"]
 
 
+@pytest.mark.exhaustive
 @crash_everywhere(app, faults=[*ENDINGS, "drop_connection", "model_stall", "model_error"])
 async def test_a_paused_execution_survives_a_crash_anywhere(sim):
     tab = await execute(sim, "await tools.mail('a')\nawait tools.charge(5)")

@@ -237,6 +237,7 @@ class Forgetful(Think):
         return texts(self.session.get_history())
 
 
+@pytest.mark.exhaustive
 @crash_everywhere(App(Forgetful))
 async def test_a_compaction_survives_a_crash_anywhere(sim):
     long = "word " * 200

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from agentsrt.operations.exposition import Family
     from agentsrt.runtime.node import Node
-    from agentsrt.runtime.server.site import Site
+    from agentsrt.runtime.server.handler import RequestHandler
     from agentsrt.runtime.settings import Settings
 
 HEALTH, READY, METRICS = f"{PREFIX}/health", f"{PREFIX}/ready", f"{PREFIX}/metrics"
@@ -27,10 +27,10 @@ _PATHS = frozenset({HEALTH, READY, METRICS})
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
-class OperationsSite:
-    """The outermost site: these answers are about this very process, so none is forwarded."""
+class OperationsRouter:
+    """The outermost handler: these answers are about this very process, so none is forwarded."""
 
-    def __init__(self, inner: Site, node: Node, guard: Guard, stop: trio.Event) -> None:
+    def __init__(self, inner: RequestHandler, node: Node, guard: Guard, stop: trio.Event) -> None:
         self._inner = inner
         self._node = node
         self._guard = guard

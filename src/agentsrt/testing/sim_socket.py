@@ -42,7 +42,7 @@ def scope_for(method: str, target: str, headers: Mapping[str, str]) -> Scope:
     }
 
 
-class Link(Socket):
+class SimSocket(Socket):
     def __init__(
         self, stage: Stage, on_message: Callable[[str | bytes, wire.Frame | None], None]
     ) -> None:

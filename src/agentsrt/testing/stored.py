@@ -22,7 +22,7 @@ _OWN_JOBS = (keep_alive.KIND, fiber_recovery.KIND)
 
 
 @contextmanager
-def peek(drive: Drive, actor: ActorId, *, synced_only: bool = False) -> Iterator[Stored]:
+def read_stored(drive: Drive, actor: ActorId, *, synced_only: bool = False) -> Iterator[Stored]:
     """With `synced_only`, it holds what a power cut would leave."""
     name = f"actors/{actor.hex}.db"
     disk = MemoryDisk(drive.copy_of([name, f"{name}-wal"], synced_only=synced_only))

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from agentsrt.console.address import published_address
 from agentsrt.console.guard import PREFIX, Guard
 from agentsrt.console.timeline import Timeline
-from agentsrt.runtime.server.site import Site
+from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -24,14 +24,18 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def open_console(runtime: Runtime, guard: Guard, data: Path, server_url: str) -> Iterator[Site]:
-    """The app's site, with the console in front."""
+def open_console(
+    runtime: Runtime, guard: Guard, data: Path, server_url: str
+) -> Iterator[RequestHandler]:
+    """The app's handler, with the console in front."""
     with Timeline().recording() as timeline, published_address(data, server_url):
-        yield ConsoleSite(runtime._site, runtime, guard, timeline)
+        yield ConsoleRouter(runtime._handler, runtime, guard, timeline)
 
 
-class ConsoleSite:
-    def __init__(self, inner: Site, runtime: Runtime, guard: Guard, timeline: Timeline) -> None:
+class ConsoleRouter:
+    def __init__(
+        self, inner: RequestHandler, runtime: Runtime, guard: Guard, timeline: Timeline
+    ) -> None:
         self._inner = inner
         self._runtime = runtime
         self._guard = guard

@@ -53,7 +53,7 @@ class Visit(Generic[T]):
         self._steps.close()
 
 
-class Visits:
+class Readers:
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
         self.waiting: list[Visit[object]] = []

@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 from agentsrt.runtime.settings import Settings
 
 
-class Site(Protocol):
+class RequestHandler(Protocol):
     @property
     def settings(self) -> Settings: ...
 
