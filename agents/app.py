@@ -51,6 +51,18 @@ class GuardedRoutes(Protocol):
     def _guarded_routes(self) -> Sequence[AgentRoute]: ...
 
 
+@dataclass(frozen=True, kw_only=True)
+class Routing:
+    """What an app says of its URLs."""
+
+    agent_routes: list[AgentRoute]
+    own_routes: list[BaseRoute]
+    prefix: list[str] | None
+    listed: dict[str, type[Actor]]
+    origins: OriginPolicy
+    on_before_agent: BeforeAgent | None
+
+
 class App:
     """Each `Agent` given by position is served at `/{prefix}/{class}/{name}`.
 
@@ -73,7 +85,7 @@ class App:
         settings: Settings | None = None,
     ) -> None:
         self._agent_routes: list[AgentRoute] = []
-        self._own_routes: list[BaseRoute] = []
+        own_routes: list[BaseRoute] = []
         is_open_by_name = prefix is not None and on_before_agent is None
         for route in routes:
             if isinstance(route, AgentRoute):
@@ -81,15 +93,19 @@ class App:
             elif isinstance(route, GuardedRoutes):
                 self._add_guarded(route._guarded_routes(), classes if is_open_by_name else ())
             else:
-                self._own_routes.append(route)
+                own_routes.append(route)
         routed = [route.agent for route in self._agent_routes]
         self.classes = tuple(index_classes([*classes, *unlisted, *routed]).values())
         self.settings = settings or Settings()
-        self._prefix = None if prefix is None else paths.segments(prefix)
-        self._origins = OriginPolicy(origins)
-        self._on_before_agent = on_before_agent
         by_url = _index_by_url(self.classes)
-        self._listed = {url: cls for url, cls in by_url.items() if cls in classes}
+        self._routing = Routing(
+            agent_routes=self._agent_routes,
+            own_routes=own_routes,
+            prefix=None if prefix is None else paths.segments(prefix),
+            listed={url: cls for url, cls in by_url.items() if cls in classes},
+            origins=OriginPolicy(origins),
+            on_before_agent=on_before_agent,
+        )
 
     def _add_guarded(self, routes: Sequence[AgentRoute], unguarded: Sequence[type[Actor]]) -> None:
         for route in routes:
@@ -111,10 +127,15 @@ class App:
 
     def describe_routes(self) -> list[str]:
         """The paths that are served, for a person to read."""
+        routing = self._routing
         described = ["/" + "/".join(paths.segments(route.path)) for route in self._agent_routes]
-        if self._prefix is not None:
-            described += ["/".join(["", *self._prefix, url, "{name}"]) for url in self._listed]
-        return described + [getattr(route, "path", "") or "/" for route in self._own_routes]
+        if routing.prefix is not None:
+            described += ["/".join(["", *routing.prefix, url, "{name}"]) for url in routing.listed]
+        return described + [getattr(route, "path", "") or "/" for route in routing.own_routes]
+
+
+def routing_of(app: App) -> Routing:
+    return app._routing
 
 
 def _index_by_url(classes: Iterable[type[Actor]]) -> dict[str, type[Actor]]:

@@ -55,9 +55,9 @@ class Runtime:
     @cached_property
     def asgi(self) -> ASGIApp:
         """The app's routes, for an ASGI server that runs in this same trio loop."""
-        from agentsrt.runtime.server.asgi import SiteAsgi
+        from agentsrt.runtime.server.asgi import HandlerAsgi
 
-        return SiteAsgi(self._handler)
+        return HandlerAsgi(self._handler)
 
 
 @asynccontextmanager
@@ -76,3 +76,14 @@ async def open_runtime_on(app: App, backend: NodeBackend, world: World) -> Async
     async with open_node(app.classes, backend, world, app.settings) as node:
         with watch_for_stalls(app.settings.warn_blocked_after):
             yield Runtime(app, node)
+
+
+# For the server, the console and the simulation. These are no part of the public class.
+
+
+def node_of(runtime: Runtime) -> Node:
+    return runtime._node
+
+
+def handler_of(runtime: Runtime) -> AppRouter:
+    return runtime._handler

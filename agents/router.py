@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentsrt.agents import paths
-from agentsrt.agents.app import AgentRoute, App
+from agentsrt.agents.app import AgentRoute, App, routing_of
 from agentsrt.agents.dispatch import response_for
 from agentsrt.agents.public_url import configured_public_url
 from agentsrt.agents.sub_agents import AgentRef
@@ -56,7 +56,7 @@ class AppRouter:
     async def fetch(self, request: Request) -> Response:
         if (scope := self._as_the_app_sees(request.scope)) is not request.scope:
             request = Request(scope, request.receive)
-        origins = self._app._origins
+        origins = routing_of(self._app).origins
         if (answer := origins.answer(request.scope)) is not None:
             return answer
         self._add_state(request.scope)
@@ -76,7 +76,7 @@ class AppRouter:
 
     async def own_routes(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope = self._as_the_app_sees(scope)
-        origins = self._app._origins
+        origins = routing_of(self._app).origins
         if (answer := origins.answer(scope)) is not None:
             if scope["type"] == "websocket":
                 await send({"type": "websocket.close", "code": sockets.POLICY_VIOLATION})
@@ -99,13 +99,13 @@ class AppRouter:
     def _as_the_app_sees(self, scope: Scope) -> Scope:
         if self._public_url is not None:
             scope = self._public_url.applied_to(scope)
-        return self._app._origins.withhold_cookies(scope)
+        return routing_of(self._app).origins.withhold_cookies(scope)
 
     def _own_app(self) -> ASGIApp:
         if self._starlette is None:
             from starlette.applications import Starlette
 
-            self._starlette = Starlette(routes=self._app._own_routes)
+            self._starlette = Starlette(routes=routing_of(self._app).own_routes)
         return self._starlette
 
     def _add_state(self, scope: Scope) -> None:
@@ -113,15 +113,15 @@ class AppRouter:
 
     def _match(self, scope: Scope) -> _Match | None:
         segments = paths.mounted_segments(scope)
-        for route in self._app._agent_routes:
+        for route in routing_of(self._app).agent_routes:
             base = paths.segments(route.path)
             if segments[: len(base)] == base:
                 return _Match(route, segments[len(base) :])
-        prefix = self._app._prefix
+        prefix = routing_of(self._app).prefix
         if prefix is None or segments[: len(prefix)] != prefix or len(segments) < len(prefix) + 2:
             return None
         # With no prefix to tell them apart, an unknown class is just some other path.
-        if not prefix and segments[0] not in self._app._listed:
+        if not prefix and segments[0] not in routing_of(self._app).listed:
             return None
         return _Match(None, segments[len(prefix) :])
 
@@ -140,12 +140,12 @@ class AppRouter:
                 return chosen
             return await self._send(request, match.route.agent, chosen, match.rest)
         url_class, name, *rest = match.rest
-        if (cls := self._app._listed.get(url_class)) is None:
+        if (cls := routing_of(self._app).listed.get(url_class)) is None:
             return PlainTextResponse("Invalid request", 400)
         if name == paths.SUB_SEGMENT:
             raise InvalidNameError(f'"{name}" is reserved and cannot name an agent in a URL.')
         self._node.id_of(cls, name)
-        if (hook := self._app._on_before_agent) is not None:
+        if (hook := routing_of(self._app).on_before_agent) is not None:
             verdict = await resolved(hook(request, AgentRef(stored_name(cls), name)))
             if isinstance(verdict, Response):
                 return verdict

@@ -103,7 +103,7 @@ class Node:
     def wake(self, actor: ActorId) -> Instance:
         if self._closed:
             raise ConnectionLostError()
-        return self._cell(actor).wake()
+        return self.cell(actor).wake()
 
     def find_cell(self, actor: ActorId) -> Cell | None:
         return self._cells.get(actor.hex)
@@ -149,7 +149,7 @@ class Node:
         self.waker.forgive_failures()
 
     def end_all(self, end_reason: EndReason) -> None:
-        for root in self._roots():
+        for root in self.roots():
             root.end(end_reason)
 
     def check_lease(self) -> None:
@@ -161,7 +161,7 @@ class Node:
         self.end_all(EndReason(ConnectionLostError(), close_code=SERVICE_RESTART))
 
     async def wait_for_releases(self) -> None:
-        await _all_set([each for root in self._roots() for each in root.releases_pending()])
+        await _all_set([each for root in self.roots() for each in root.releases_pending()])
 
     def storage_recovered(self) -> None:
         self.waker.forgive_failures()
@@ -199,7 +199,7 @@ class Node:
 
     async def finish_calls(self) -> None:
         with trio.move_on_after(self.settings.shutdown_timeout):
-            while busy := [each for each in self._instances() if not each.mailbox.is_empty]:
+            while busy := [each for each in self.instances() if not each.mailbox.is_empty]:
                 for instance in busy:
                     await instance.idle.wait_for_calls()
 
@@ -208,18 +208,18 @@ class Node:
         self._closed = True
         self.end_all(end_reason)
         await self.wait_for_releases()
-        for root in self._roots():
+        for root in self.roots():
             root.drop_sockets(SERVICE_RESTART)
 
-    def _instances(self) -> list[Instance]:
+    def instances(self) -> list[Instance]:
         return [each for cell in self._cells.values() if (each := cell.live_instance)]
 
-    def _roots(self) -> list[Cell]:
+    def roots(self) -> list[Cell]:
         return [cell for cell in self._cells.values() if cell.parent is None]
 
-    def _cell(self, actor: ActorId) -> Cell:
+    def cell(self, actor: ActorId) -> Cell:
         if (cell := self._cells.get(actor.hex)) is None:
-            parent = self._cell(actor.parent) if actor.parent else None
+            parent = self.cell(actor.parent) if actor.parent else None
             cell = self._cells[actor.hex] = Cell(self, actor, parent)
             if parent is not None:
                 parent.children[cell] = None

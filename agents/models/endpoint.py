@@ -182,5 +182,5 @@ async def _refusal(
     error = provider_error(payload, None if response.is_success else response.status_code)
     error.retry_after = retry_after(response.headers, now)
     if (advice := response.headers.get("x-should-retry")) in ("true", "false"):
-        error._should_retry = advice == "true"
+        error.should_retry = advice == "true"
     return error

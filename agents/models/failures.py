@@ -43,7 +43,7 @@ def provider_error(payload: Any, status: int | None = None) -> ModelError:
     labels = " ".join(str(fields.get(key) or "") for key in ("type", "code", "status")).lower()
     error = ModelError(message.strip() or "no reason given", _kind(message, labels, status), status)
     if status == 429 and message.startswith("Request too large"):
-        error._should_retry = False  # It is over a whole minute's tokens by itself.
+        error.should_retry = False  # It is over a whole minute's tokens by itself.
     return error
 
 

@@ -168,4 +168,5 @@ class ModelError(AgentsrtError):
         self.kind = kind
         self.status = status
         self.retry_after = retry_after
-        self._should_retry: bool | None = None  # The provider's own word, which beats the kind.
+        self.should_retry: bool | None = None
+        """The provider's own word, which beats the kind."""

@@ -72,6 +72,6 @@ class Retries:
 def _is_worth_waiting_for(error: ModelError) -> bool:
     if (error.retry_after or 0) > MAX_RETRY_AFTER:
         return False
-    if error._should_retry is not None:
-        return error._should_retry
+    if error.should_retry is not None:
+        return error.should_retry
     return error.kind in ("rate_limit", "transient")

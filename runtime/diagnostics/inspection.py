@@ -27,7 +27,7 @@ async def look(node: Node, actor: ActorId, reading: Reading[T]) -> T | None:
     """`None` if the actor is not stored. The caller bounds the wait, by cancelling it."""
     while not node.stopping:
         await trio.lowlevel.checkpoint()
-        cell = node._cell(actor)
+        cell = node.cell(actor)
         with suppress(CutShortError):
             if (instance := cell.live_instance) is not None:
                 return await _read_awake(instance, reading)

@@ -105,7 +105,7 @@ class IdleWatch:
         while instance.end_reason is None:
             now = trio.current_time()
             hibernate_at = self._last_event + instance.settings.hibernate_after
-            evict_at = max(self._last_event + instance.settings.evict_after, self._deferred_until())
+            evict_at = max(self._last_event + instance.settings.evict_after, self.deferred_until())
             woken_for_nothing = not instance.mailbox.was_used and not instance.family.awake
             unwanted = woken_for_nothing or instance.node.capacity.is_short
             if (now >= hibernate_at or unwanted) and self.can_hibernate():
@@ -118,9 +118,9 @@ class IdleWatch:
                 upcoming = [moment for moment in (hibernate_at, evict_at) if moment > now]
                 await self._nudge.wait(min(upcoming, default=math.inf) - now)
 
-    def _deferred_until(self) -> float:
+    def deferred_until(self) -> float:
         newest = max(self._requests.values(), default=-math.inf)
-        facets = (facet.idle._deferred_until() for facet in self._instance.family.awake)
+        facets = (facet.idle.deferred_until() for facet in self._instance.family.awake)
         return max([newest + self._instance.settings.http_defers_eviction, *facets])
 
     def _wake_watchers(self) -> None:

@@ -17,7 +17,7 @@ from agentsrt.runtime.settings import Settings
 _MAX_LENGTH_DIGITS = 20
 
 
-class SiteAsgi:
+class HandlerAsgi:
     def __init__(self, handler: RequestHandler) -> None:
         self._handler = handler
 

@@ -11,7 +11,7 @@ from hypercorn.trio.worker_context import WorkerContext
 from starlette.types import Message, Receive, Scope, Send
 
 from agentsrt.runtime.diagnostics.logs import log_error
-from agentsrt.runtime.server.asgi import SiteAsgi
+from agentsrt.runtime.server.asgi import HandlerAsgi
 from agentsrt.runtime.server.asgi_socket import as_http_scope
 from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.head import MAX_HEAD_BYTES
@@ -127,7 +127,7 @@ class _Connection:
                 await carry_upgrade(self._handler, self._wire, upgrade)
                 self._wire.close()
             else:
-                await SiteAsgi(self._handler)(scope, exchange.receive, exchange.send)
+                await HandlerAsgi(self._handler)(scope, exchange.receive, exchange.send)
         except Exception as error:
             log_error("server:error", error)
             if exchange.is_mid_response and scope["http_version"] != "1.1":

@@ -20,7 +20,7 @@ from agentsrt.operations.exposition import gauge
 from agentsrt.operations.router import OperationsRouter
 from agentsrt.runtime.diagnostics.counters import Histogram
 from agentsrt.runtime.diagnostics.instrument import Instrument, installed
-from agentsrt.runtime.server.asgi import SiteAsgi
+from agentsrt.runtime.server.asgi import HandlerAsgi
 from support.hosting import hosting
 from support.machine import Machine, settle
 
@@ -56,7 +56,7 @@ def client_of(host, *, stop=None, token="", peer=("127.0.0.1", 1234), checks=(),
     site = OperationsRouter(host._handler, host._node, Guard(token), stop)
     site.ready_checks += checks
     site.collectors += collectors
-    transport = httpx2.ASGITransport(SiteAsgi(site), client=peer)
+    transport = httpx2.ASGITransport(HandlerAsgi(site), client=peer)
     return httpx2.AsyncClient(transport=transport, base_url="http://127.0.0.1/_agentsrt/")
 
 

@@ -63,7 +63,7 @@ async def test_many_due_alarms_all_ring_through_a_few_slots(machine, depth):
 
         async def alarm(self, info):
             nonlocal most_awake
-            holding = [each for each in node._instances() if each.has_storage]
+            holding = [each for each in node.instances() if each.has_storage]
             most_awake = max(most_awake, len(holding))
             await trio.sleep(0.1)
             rang.append(self.ctx.id.path[0].name)

@@ -38,11 +38,11 @@ class Room:
 
     def __init__(self, site, tabs, agent):
         self.path = f"/agents/{agent}/{secrets.token_hex(4)}"
-        self._handler = site
+        self._site = site
         self._tabs = tabs
 
     def url(self, **query):
-        return f"{self._handler.url}/?{urlencode({'agent': self.path, **query})}"
+        return f"{self._site.url}/?{urlencode({'agent': self.path, **query})}"
 
     def open(self, context=None, **query):
         page = self._tabs.open(self.url(**query), context)
@@ -51,14 +51,14 @@ class Room:
 
     def play(self, chunks, view_options="{}"):
         """A tab in which the plain agent has been asked to reply with these chunks."""
-        page = self._tabs.open(self._handler.url)
+        page = self._tabs.open(self._site.url)
         begin = f"([url, chunks]) => start(url, {{body: {{chunks}}}}, {view_options})"
         page.evaluate(begin, [self.path, chunks])
         send(page, "Go on")
         return page
 
     def stored(self):
-        with urlopen(f"{self._handler.url}{self.path}/get-messages") as response:
+        with urlopen(f"{self._site.url}{self.path}/get-messages") as response:
             return json.load(response)
 
     def stored_texts(self):

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 import trio
 
 from agentsrt.agents.client.errors import ClientConnectionError
-from agentsrt.agents.hosting import Runtime
+from agentsrt.agents.hosting import Runtime, handler_of
 from agentsrt.runtime.requests import SOCKET_KEY, make_request
 from agentsrt.runtime.sockets import NORMAL_CLOSURE, Close, Outgoing, Socket
 
@@ -35,7 +35,7 @@ class EmbeddedAgent:
 async def connect_embedded(
     runtime: Runtime, path: str, participant: str | None
 ) -> AsyncIterator[EmbeddedAgent]:
-    socket = Socket(runtime._handler.settings.max_outbox_bytes)
+    socket = Socket(handler_of(runtime).settings.max_outbox_bytes)
     query = {} if participant is None else {"as": participant}
     scope = {
         "type": "http",
@@ -49,7 +49,7 @@ async def connect_embedded(
         SOCKET_KEY: socket,
     }
     try:
-        response = await runtime._handler.fetch(make_request(scope))
+        response = await handler_of(runtime).fetch(make_request(scope))
         if not socket.accepted:
             raise ClientConnectionError(
                 f"The app refused {path} with HTTP {response.status_code}. Check that it has a "

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import trio
 
-from agentsrt.agents.app import App
+from agentsrt.agents.app import App, routing_of
 from agentsrt.agents.client.errors import ClientConnectionError
 from agentsrt.agents.client.waiting import background
 from agentsrt.agents.hosting import open_runtime
@@ -147,7 +147,7 @@ def _embed(source: str, participant: str | None, data: str, relay: Relay) -> Non
 def _acp_path(app: App, source: str) -> str:
     from agentsrt.channels import AcpChannel, Channels
 
-    for route in app._agent_routes:
+    for route in routing_of(app).agent_routes:
         if isinstance(channels := getattr(route.agent, "channels", None), Channels):
             for channel in channels._by_key.values():
                 if isinstance(channel, AcpChannel) and channel.path == route.path:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import trio
 
 from agentsrt.agents.app import App
-from agentsrt.agents.hosting import Runtime, open_runtime_on
+from agentsrt.agents.hosting import Runtime, node_of, open_runtime_on
 from agentsrt.cli.cluster_options import ADDRESS_VARIABLE, ClusterOptions
 from agentsrt.cli.errors import CommandError
 from agentsrt.cli.output import Output
@@ -77,7 +77,7 @@ class Member:
             async with (
                 open_runtime_on(app, backend, world) as runtime,
                 open_router(
-                    runtime._node, backend.placement, self._secret, {"runtime": runtime}
+                    node_of(runtime), backend.placement, self._secret, {"runtime": runtime}
                 ) as self.router,
             ):
                 yield runtime

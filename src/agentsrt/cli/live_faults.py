@@ -8,7 +8,7 @@ from random import Random
 
 import trio
 
-from agentsrt.agents.hosting import Runtime
+from agentsrt.agents.hosting import Runtime, node_of
 from agentsrt.runtime.cell import Cell
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.instance.endings import Ending
@@ -34,7 +34,7 @@ async def inject_faults(runtime: Runtime, seed: int) -> None:
 
 
 def _targets(runtime: Runtime, fault: str) -> list[Cell]:
-    cells = runtime._node._cells.values()
+    cells = node_of(runtime).cells
     if fault == DROP_CONNECTION:
         return [cell for cell in cells if cell.sockets]
     return [cell for cell in cells if cell.live_instance is not None]

@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 
 from agentsrt.agents.app import App
-from agentsrt.agents.hosting import Runtime, open_runtime
+from agentsrt.agents.hosting import Runtime, handler_of, node_of, open_runtime
 from agentsrt.agents.origins import is_loopback
 from agentsrt.agents.public_url import configured_public_url
 from agentsrt.cli.app_source import AppSource
@@ -92,9 +92,9 @@ class _Server:
         async with trio.open_nursery() as connections:
             async with self._open_runtime(listeners[0]) as runtime:
                 with self._open_handler(runtime, url) as inner:
-                    handler = OperationsRouter(inner, runtime._node, self._guard, stop)
+                    handler = OperationsRouter(inner, node_of(runtime), self._guard, stop)
                     links = member.router if member else None
-                    capacity = runtime._node.capacity
+                    capacity = node_of(runtime).capacity
                     connections.start_soon(serve, handler, listeners, close, links, capacity)
                     if member is not None:
                         await member.join(handler, inner)
@@ -126,7 +126,7 @@ class _Server:
 
     def _open_handler(self, runtime: Runtime, url: str) -> AbstractContextManager[RequestHandler]:
         if not self._options.console:
-            return nullcontext(runtime._handler)
+            return nullcontext(handler_of(runtime))
         return open_console(runtime, self._guard, self._options.data, url)
 
     def _update_code(self, runtime: Runtime, app: App) -> None:

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agentsrt.agents import paths
-from agentsrt.agents.hosting import Runtime
+from agentsrt.agents.hosting import Runtime, node_of
 from agentsrt.agents.public_url import configured_public_url
 from agentsrt.agents.router import response_to_failure
 from agentsrt.console import live
@@ -29,7 +29,7 @@ async def end(runtime: Runtime, actor: ActorId, name: str) -> bool:
     if name not in _ENDINGS:
         raise ConsoleError(f"The ending must be one of: {', '.join(_ENDINGS)}.")
     target = actor.path[0] if name in _DEPLOYS else actor  # A deploy reaches a whole family.
-    instance = runtime._node.live_instance(target)
+    instance = node_of(runtime).live_instance(target)
     log(logging.INFO, f"console:{name}", actor=str(actor))
     with trio.move_on_after(ENDING_TIMEOUT):
         await runtime.end_instance(target, name)
@@ -46,7 +46,7 @@ async def enter(runtime: Runtime, actor: ActorId, request: Request, rest: list[s
     scope["state"] = {"runtime": runtime}
     if (public_url := configured_public_url()) is not None:
         scope = public_url.applied_to(scope)
-    node = runtime._node
+    node = node_of(runtime)
     try:
         stub = Stub(Route(node, actor), node.class_named(actor.class_name))
         return await stub.fetch(make_request(scope))

@@ -58,7 +58,7 @@ class Inspector:
         if after.strip("0123456789abcdef"):
             raise ConsoleError("That is no page's cursor. Use the `next` of the page before.")
         backend = self._node.backend
-        instances = self._node._instances()
+        instances = self._node.instances()
         if awake:
             ids = (each.id for each in instances if each.id.hex > after)
             wanted = (e for e in ids if is_found_by(search, e.class_name, e.name))

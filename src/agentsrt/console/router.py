@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from agentsrt.agents.hosting import handler_of
 from agentsrt.console.address import published_address
 from agentsrt.console.guard import PREFIX, Guard
 from agentsrt.console.timeline import Timeline
@@ -29,7 +30,7 @@ def open_console(
 ) -> Iterator[RequestHandler]:
     """The app's handler, with the console in front."""
     with Timeline().recording() as timeline, published_address(data, server_url):
-        yield ConsoleRouter(runtime._handler, runtime, guard, timeline)
+        yield ConsoleRouter(handler_of(runtime), runtime, guard, timeline)
 
 
 class ConsoleRouter:

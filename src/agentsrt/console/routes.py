@@ -8,7 +8,7 @@ from starlette.responses import RedirectResponse, Response
 
 from agentsrt.agents import paths
 from agentsrt.agents.chat.browser.protocol import HISTORY_SEGMENT
-from agentsrt.agents.hosting import Runtime
+from agentsrt.agents.hosting import Runtime, node_of
 from agentsrt.console import actions, owners, pages, questions
 from agentsrt.console.agent_path import actor_at
 from agentsrt.console.errors import ConsoleError
@@ -41,7 +41,7 @@ class Routes:
         self._runtime = runtime
         self._guard = guard
         self._timeline = timeline
-        self._inspector = Inspector(runtime._node, timeline)
+        self._inspector = Inspector(node_of(runtime), timeline)
 
     async def answer(self, request: Request) -> Response:
         segments = paths.segments(paths.raw_path(request.scope))[1:]
@@ -96,11 +96,11 @@ class Routes:
         is_order, body = msgspec.msgpack.decode(sent, type=tuple[bool, bytes])
         asked = questions.read(questions.End, body) if is_order else questions.read_question(body)
         if not isinstance(asked, questions.Agents):
-            await owners.learn_owner(self._runtime._node, actor_at(asked.path))
+            await owners.learn_owner(node_of(self._runtime), actor_at(asked.path))
         return await self._answer_here(asked)
 
     async def _answer_api(self, asked: questions.Question | questions.End) -> Response:
-        answer, node = None, self._runtime._node
+        answer, node = None, node_of(self._runtime)
         if node.router is not None and not isinstance(asked, questions.Agents):
             await self._inspector.require(actor := actor_at(asked.path))
             sent = isinstance(asked, questions.End), msgspec.json.encode(asked)

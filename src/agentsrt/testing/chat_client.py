@@ -13,6 +13,7 @@ from agentsrt.agents.chat.browser import frames
 from agentsrt.agents.chat.messages.message import INPUT_AVAILABLE, UNANSWERED, Message, ToolCallView
 from agentsrt.agents.chat.results import ClientTool
 from agentsrt.agents.client.errors import ClientConnectionError
+from agentsrt.agents.hosting import handler_of
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.requests import make_request
 from agentsrt.testing.chat_view import ChatView
@@ -74,7 +75,7 @@ class SimChat(SimClient):
         scope = scope_for("GET", f"{url.path}/get-messages?{url.query}", self._headers)
         for _ in range(MAX_TRIES):
             runtime = await self._stage.host.up()
-            response = await runtime._handler.fetch(make_request(dict(scope)))
+            response = await handler_of(runtime).fetch(make_request(dict(scope)))
             if response.status_code == 200:
                 messages: list[Message] = wire.fit(
                     wire.from_json(bytes(response.body).decode()), list[Message]

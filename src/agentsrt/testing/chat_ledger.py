@@ -23,6 +23,7 @@ from agentsrt.agents.chat.messages.sanitise import sanitised
 from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.input_gate import InputGate
+from agentsrt.runtime.node import index_classes
 from agentsrt.testing.stored import Stored
 
 if TYPE_CHECKING:
@@ -245,7 +246,7 @@ class ChatLedger:
 
     def _declared_server_tools(self) -> set[str]:
         node = self._stage.host.node
-        classes = node._classes if node else {}
+        classes = index_classes(node.classes if node else ())
         declared = [
             each
             for base in getattr(classes.get(self._actor.class_name), "__mro__", ())

@@ -9,6 +9,7 @@ import trio
 
 from agentsrt.agents import wire
 from agentsrt.agents.client.errors import ClientConnectionError, RpcError
+from agentsrt.agents.hosting import handler_of
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.requests import SOCKET_KEY, make_request
@@ -134,7 +135,7 @@ class SimClient:
         self._stage.links[link] = None
         target = f"{self._path}{'&' if '?' in self._path else '?'}_pk={self._name}"
         scope = {**scope_for("GET", target, self._headers), SOCKET_KEY: link}
-        response = await runtime._handler.fetch(make_request(scope))
+        response = await handler_of(runtime).fetch(make_request(scope))
         if not link.accepted:
             status, text = response.status_code, bytes(getattr(response, "body", b"")).decode()
             self._refusal = ClientConnectionError(f"The server answered {status}: {text}", status)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from agentsrt.agents.app import App
-from agentsrt.agents.hosting import Runtime
+from agentsrt.agents.hosting import Runtime, node_of
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.node import Node, open_node
 from agentsrt.testing.memory_disk import Drive, MemoryDisk
@@ -56,7 +56,7 @@ class Host:
 
     @property
     def node(self) -> Node | None:
-        return self.runtime._node if self.runtime else None
+        return node_of(self.runtime) if self.runtime else None
 
     async def up(self) -> Runtime:
         while self.runtime is None:
@@ -86,7 +86,7 @@ class Host:
         self._process_world.is_dead = True
         self._is_up = trio.Event()
         self._has_died.set()
-        runtime._node.halt()
+        node_of(runtime).halt()
 
     async def _live(self, downtime: float) -> None:
         if downtime:

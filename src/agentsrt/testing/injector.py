@@ -104,7 +104,7 @@ class Injector:
         end_reason = reason_for(ending)
         if actor is not None and fault in (Fault.CODE_UPDATE, Fault.SUPERSEDE):
             actor = actor.path[0]  # A deploy reaches one family at a time.
-        for each in [cell.id for cell in node._roots()] if actor is None else [actor]:
+        for each in [cell.id for cell in node.roots()] if actor is None else [actor]:
             if end_reason.graceful:
                 self._stage.start_soon(node.end_instance, each, ending)
             elif (cell := node.find_cell(each)) is not None:

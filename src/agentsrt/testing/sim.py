@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import trio
 
 from agentsrt.agents import paths
-from agentsrt.agents.app import App
+from agentsrt.agents.app import App, routing_of
 from agentsrt.agents.chat.results import ClientTool
 from agentsrt.agents.models.http_model import HttpModel, Remote
 from agentsrt.agents.models.interface import Model
@@ -239,7 +239,7 @@ class Sim:
     def _path(self, agent: type[Actor] | str, name: str) -> str:
         if isinstance(agent, str):
             return agent
-        prefix = self._on_stage().host.app._prefix
+        prefix = routing_of(self._on_stage().host.app).prefix
         if prefix is None:
             raise ValueError("The app has no default URLs. Give the path of one of its routes.")
         return "/".join(["", *prefix, paths.kebab_case(stored_name(agent)), name])

@@ -175,7 +175,7 @@ class Stage:
         if (node := self.host.node) is None:
             return ["the process is down"]
         busy = [reason for check in self.busy_clients if (reason := check())]
-        for instance in node._instances():
+        for instance in node.instances():
             busy += [f"{instance.id} is busy with {each}" for each in instance.idle.reasons()]
         if busy:
             return busy

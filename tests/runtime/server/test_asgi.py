@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from agentsrt.runtime.server.asgi import SiteAsgi
+from agentsrt.runtime.server.asgi import HandlerAsgi
 from support.loopback import Journal, OneActorSite, echo_class
 
 CONNECT = {"type": "websocket.connect"}
@@ -16,7 +16,7 @@ async def hosted(machine):
     journal = Journal()
     cls = echo_class(journal)
     async with machine.run(cls, slow_reader_timeout=1) as node:
-        yield SiteAsgi(OneActorSite(node, cls)), journal
+        yield HandlerAsgi(OneActorSite(node, cls)), journal
 
 
 async def exchange(app, kind, path, *events, capacity=math.inf):
