@@ -45,7 +45,7 @@ class ChatState:
 
     @property
     def messages(self) -> list[Message]:
-        return self.transcript.with_live(self._with_prompts(self.turns))
+        return [*self.transcript.with_live(), *self._unlisted_prompts(self.turns)]
 
     @property
     def status(self) -> ChatStatus:
@@ -87,7 +87,7 @@ class ChatState:
         for key, call in list(self.answers.running.items()):
             stopped = tool_result(call.id, call.name, None, STOPPED_TOOL)
             self.answer(key, stopped | {"autoContinue": False})
-        targets = [self.resume.stream_id]
+        targets = [self.resume.stream_id, self.resume.pending_id]
         for turn in list(self.turns):
             turn.is_cancelled = True
             if turn.stage is Stage.UNSENT:
@@ -180,6 +180,8 @@ class ChatState:
             for turn in self._owners(frame):
                 turn.stream_id, turn.status, turn.was_heard_of = stream_id, "completed", True
                 self._move(turn, Stage.STREAMING)
+                # The server need not list a prompt to its sender, and the reply goes after it.
+                self.transcript.stored = self._with_prompts_up_to(turn)
                 if turn.is_cancelled:
                     self._to_cancel[stream_id] = False
         if (is_first or chunk["type"] == "start") and (live := self.transcript.live):
@@ -310,8 +312,7 @@ class ChatState:
         transcript = self.transcript
         if turn.replaces is not None:
             transcript.stored = [each for each in transcript.stored if each.id not in turn.replaces]
-        messages = self._with_prompts(self.turns[: self.turns.index(turn) + 1])
-        self.outbox.append(turn.request(messages, self._tools))
+        self.outbox.append(turn.request(self._with_prompts_up_to(turn), self._tools))
         transcript.is_fresh = turn.was_cut_off = False
         turn.sends += 1
         self._move(turn, Stage.WAITING)
@@ -363,9 +364,11 @@ class ChatState:
     def _move(self, turn: Turn, stage: Stage) -> None:
         turn.stage, turn.since = stage, self.resume.now
 
-    def _with_prompts(self, turns: list[Turn]) -> list[Message]:
-        """The stored messages, then those of `turns` that the server has not listed yet."""
-        stored = self.transcript.stored
+    def _with_prompts_up_to(self, turn: Turn) -> list[Message]:
+        turns = self.turns[: self.turns.index(turn) + 1]
+        return [*self.transcript.stored, *self._unlisted_prompts(turns)]
+
+    def _unlisted_prompts(self, turns: list[Turn]) -> list[Message]:
         prompts = {turn.prompt.id: turn.prompt for turn in turns if turn.prompt is not None}
-        listed = {each.id for each in stored}
-        return [*stored, *(each for each in prompts.values() if each.id not in listed)]
+        listed = {each.id for each in self.transcript.stored}
+        return [each for each in prompts.values() if each.id not in listed]

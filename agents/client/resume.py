@@ -48,6 +48,7 @@ class Resume:
         self.answers = 0
         """How many probes have been answered."""
         self._send = send
+        self._promised_id: str | None = None
         self._next_seq = 0
         self._probes = 0
         self._heard_at = 0.0
@@ -59,6 +60,11 @@ class Resume:
     @property
     def needs_clock(self) -> bool:
         return self.phase is Phase.PROBING or self.is_pending or self.stream_id is not None
+
+    @property
+    def pending_id(self) -> str | None:
+        """The request that the server has promised a stream for, if it named one."""
+        return self._promised_id if self.is_pending else None
 
     def idle_time_since(self, moment: float) -> float:
         """For how long after `moment` the server has kept saying that nothing runs."""
@@ -168,6 +174,7 @@ class Resume:
             self.stream_id, self._missed_an_end = None, True
         is_anothers = frame.get("reason") == "continuation-owned"
         self.is_pending = frame["type"] == frames.PENDING or is_anothers
+        self._promised_id = stream_id if is_new else None
         since = self._idle_span[0] if self._idle_span else self.now
         self._idle_span = None if self.is_pending else (since, self.now)
         self._settle(Phase.PENDING if self.is_pending else Phase.IDLE)

@@ -63,7 +63,8 @@ class Transcript:
         in_a_row = list(takewhile(lambda each: each.role == "user", newest_first))
         return in_a_row[-1].id if in_a_row else None
 
-    def with_live(self, messages: list[Message]) -> list[Message]:
+    def with_live(self) -> list[Message]:
+        messages = self.stored
         if (live := self.live) is None or not live.parts:
             return messages
         if any(each.id == live.id for each in messages):
@@ -106,7 +107,7 @@ class Transcript:
         if (live := self.live) is not None:
             is_listed = any(each.id == live.id for each in self.stored)
             if self._is_live_newer or (has_content(live.parts) and not is_listed):
-                self.stored, self.is_fresh = self.with_live(self.stored), False
+                self.stored, self.is_fresh = self.with_live(), False
         self._fold = self._live = None
 
     def clear(self) -> None:
