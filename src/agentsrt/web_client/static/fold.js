@@ -5,6 +5,7 @@ import { isSettled, isTool } from "./messages.js";
 
 const ATTACHMENTS = ["file", "source-url", "source-document"];
 const OPENS_A_CALL = ["tool-input-start", "tool-input-available", "tool-input-error"];
+const COPIED_TO_CALL = ["providerExecuted", "title", "toolMetadata"];
 
 export class Fold {
   message;
@@ -61,6 +62,10 @@ export class Fold {
     if (step === "delta") {
       this.#edit(position, { text: this.message.parts[position].text + (chunk.delta ?? "") });
     }
+    if (chunk.providerMetadata && position !== undefined) {
+      const known = this.message.parts[position].providerMetadata;
+      this.#edit(position, { providerMetadata: { ...known, ...chunk.providerMetadata } });
+    }
     if (step === "end") this.#close(kind, chunk.citations && { citations: chunk.citations });
   }
 
@@ -70,13 +75,13 @@ export class Fold {
   }
 
   #advanceCall(chunk) {
-    const { toolCallId, toolName, title } = chunk;
+    const { toolCallId, toolName } = chunk;
     const known = this.call(toolCallId);
     if (known ? isSettled(known) : !OPENS_A_CALL.includes(chunk.type)) return;
     const call = known ?? { type: `tool-${toolName}`, toolCallId, state: "input-streaming" };
     const changes = changesToCall(call, chunk);
     const { preliminary, ...kept } = call;
-    if (changes) this.replaceCall({ ...kept, ...(title && { title }), ...changes });
+    if (changes) this.replaceCall({ ...kept, ...detailsOfCall(chunk), ...changes });
   }
 
   #putData({ type, id, data, transient }) {
@@ -106,6 +111,15 @@ export class Fold {
     }
     this.message = { ...this.message, parts: [...this.message.parts, part] };
   }
+}
+
+function detailsOfCall(chunk) {
+  const details = Object.entries(chunk).filter(([key]) => COPIED_TO_CALL.includes(key));
+  if (chunk.providerMetadata) {
+    const side = chunk.type.startsWith("tool-output") ? "result" : "call";
+    details.push([`${side}ProviderMetadata`, chunk.providerMetadata]);
+  }
+  return Object.fromEntries(details);
 }
 
 /** Nothing for a chunk that would move the call backwards. */

@@ -64,7 +64,7 @@ export class Requests {
       const isIgnored = this.#resume.idleTimeSince(request.sentAt) >= IDLE_GRACE_MS;
       if (!(isIgnored || request.wasCutOff) || !this.#knowsTheStore(isIgnored)) continue;
       if (this.#wasAccepted(request)) {
-        this.drop((each) => each === request);
+        if (!this.#mayBeQueued(request)) this.drop((each) => each === request);
       } else if (isIgnored && request.sends < MAX_SENDS && !this.#transcript.error) {
         this.#post(request);
       } else if (isIgnored) {
@@ -91,6 +91,13 @@ export class Requests {
     if (!replaces) return transcript.has(prompt.id);
     if (replaces.length) return !replaces.some((id) => transcript.has(id));
     return transcript.live !== null || transcript.stored.at(-1)?.id !== prompt.id;
+  }
+
+  /** One that waits behind another turn keeps the chat busy, and a stop must still reach it. */
+  #mayBeQueued({ prompt, replaces }) {
+    if (replaces || this.#resume.phase === "idle") return false;
+    const { stored } = this.#transcript;
+    return stored[stored.findIndex((each) => each.id === prompt.id) + 1]?.role !== "assistant";
   }
 
   #post(request) {
