@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
-from agentsrt.runtime.diagnostics.readers import CutShortError, Reading, Visit
+from agentsrt.runtime.diagnostics.readers import CutShortError, Reader, Reading
 from agentsrt.runtime.errors import ConnectionLostError
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ async def _read_asleep(cell: Cell, reading: Reading[T]) -> T | None:
             lease = await cell.node.backend.acquire(cell.id, create=False)
         if lease is None:
             return None
-        with closing(Visit(reading(lease.connection))) as visit:
+        with closing(Reader(reading(lease.connection))) as visit:
             while not visit.reply.done and cell.instance is None and not cell.node.stopping:
                 visit.advance()
                 visit.deliver()

@@ -25,7 +25,7 @@ class CutShortError(Exception):
     """The database changed hands during a reading."""
 
 
-class Visit(Generic[T]):
+class Reader(Generic[T]):
     def __init__(self, steps: Generator[None, None, T]) -> None:
         self.reply: Reply[T] = Reply()
         self._steps = steps
@@ -56,27 +56,27 @@ class Visit(Generic[T]):
 class Readers:
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
-        self.waiting: list[Visit[object]] = []
+        self.waiting: list[Reader[object]] = []
 
     def add(self, reading: Reading[T]) -> Reply[T]:
-        """Rejecting the reply withdraws the visit."""
-        visit = Visit(reading(self._connection))
-        self.waiting.append(visit)  # type: ignore[arg-type]
-        return visit.reply
+        """Rejecting the reply withdraws the reader."""
+        reader = Reader(reading(self._connection))
+        self.waiting.append(reader)  # type: ignore[arg-type]
+        return reader.reply
 
     def advance(self, lift_guard: Callable[[], None]) -> None:
         """Call this when no write is uncommitted."""
         lift_guard()
-        for visit in self.waiting:
-            visit.advance()
+        for reader in self.waiting:
+            reader.advance()
 
     def deliver(self) -> None:
         """Call this when all that `advance` could have seen is durable."""
-        for visit in list(self.waiting):
-            visit.deliver()
-            if visit.reply.done:
-                visit.close()
-                self.waiting.remove(visit)
+        for reader in list(self.waiting):
+            reader.deliver()
+            if reader.reply.done:
+                reader.close()
+                self.waiting.remove(reader)
 
     def close(self) -> None:
         while self.waiting:

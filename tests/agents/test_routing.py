@@ -105,7 +105,7 @@ async def test_only_none_from_the_apps_hook_reaches_the_agent(machine, verdict, 
 
     async with hosting(machine, App(NoteBook, on_before_agent=check)) as host:
         assert (await host.http("/agents/note-book/a")).status_code == status
-        assert await host.get(NoteBook, "a").readers() == (verdict is None)
+        assert await host.get(NoteBook, "a").visits() == (verdict is None)
     assert seen == [("NoteBook", "a")]
 
 
@@ -125,7 +125,7 @@ async def test_the_unsupported_transport_is_refused_for_good(machine):
 async def test_a_full_mailbox_is_a_503(machine):
     machine.drive.sync_time = 1
     async with hosting(machine, App(NoteBook, settings=Settings(max_pending_events=1))) as host:
-        waiting = host.get(NoteBook, "a").readers()
+        waiting = host.get(NoteBook, "a").visits()
         response = await host.http("/agents/note-book/a")
         assert (response.status_code, b"overloaded" in response.body) == (503, True)
         assert await waiting == 0
@@ -160,7 +160,7 @@ async def test_one_list_of_origins_governs_sockets_http_and_cors(
         statuses = (preflight.status_code, response.status_code)
         assert statuses == ((204, 200) if allowed else (403, 403))
         assert (await host.connect(url, headers)).socket.accepted == allowed
-        assert await host.get(NoteBook, "a").readers() == allowed
+        assert await host.get(NoteBook, "a").visits() == allowed
     for each in (preflight, response):
         expected = "*" if origins == ["*"] else origin if allowed else None
         assert each.headers.get("access-control-allow-origin") == expected
@@ -176,7 +176,7 @@ async def test_one_clients_cors_headers_never_reach_another(machine):
 
 async def test_own_routes_reach_the_runtime_under_the_same_origin_rules(tmp_path):
     async def visits(request):
-        return JSONResponse(await request.state.runtime.get(NoteBook, "a").readers())
+        return JSONResponse(await request.state.runtime.get(NoteBook, "a").visits())
 
     app = App(NoteBook, routes=[Route("/visits", visits)])
     async with open_runtime(app, data=tmp_path) as runtime:

@@ -6,11 +6,11 @@ from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.identity import ActorId
 
 
-def test_serving_loads_only_the_consoles_door():
+def test_serving_loads_only_the_consoles_router():
     program = "import sys, agentsrt.cli.serving; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     ours = {name.rpartition(".")[2] for name in loaded if name.startswith("agentsrt.console.")}
-    assert ours == {"address", "guard", "site", "timeline"}
+    assert ours == {"address", "guard", "router", "timeline"}
 
 
 def test_the_timeline_is_bounded_in_agents_events_and_text():

@@ -5,7 +5,7 @@ import trio
 
 from agentsrt import App
 from agentsrt.console import sql
-from agentsrt.runtime.diagnostics import visits
+from agentsrt.runtime.diagnostics import readers
 from agentsrt.runtime.errors import SqlError
 from support.console_app import Counter
 from support.probe import Probe, inside
@@ -104,7 +104,7 @@ async def test_an_endless_query_is_stopped(with_a_note, monkeypatch):
 
 async def test_a_copy_is_of_one_moment_though_the_agent_writes(machine, console_on, monkeypatch):
     monkeypatch.setattr(sql, "PAGES_IN_A_STEP", 1)
-    monkeypatch.setattr(visits, "TIME_SLICE", 0)
+    monkeypatch.setattr(readers, "TIME_SLICE", 0)
 
     async def keep_noting(counter):
         for number in count():
