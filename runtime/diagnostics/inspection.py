@@ -57,12 +57,12 @@ async def _read_asleep(cell: Cell, reading: Reading[T]) -> T | None:
             lease = await cell.node.backend.acquire(cell.id, create=False)
         if lease is None:
             return None
-        with closing(Reader(reading(lease.connection))) as visit:
-            while not visit.reply.done and cell.instance is None and not cell.node.stopping:
-                visit.advance()
-                visit.deliver()
+        with closing(Reader(reading(lease.connection))) as reader:
+            while not reader.reply.done and cell.instance is None and not cell.node.stopping:
+                reader.advance()
+                reader.deliver()
                 await trio.lowlevel.checkpoint()
-        return await visit.reply.wait()
+        return await reader.reply.wait()
     finally:
         try:
             if lease is not None:

@@ -11,6 +11,8 @@ import pytest
 from support.chaos import environment, run_chaos
 from support.process import AGENTSRT, write_files
 
+pytestmark = pytest.mark.exhaustive
+
 MAILER = """
 import pytest
 from agentsrt import Agent, App

@@ -9,6 +9,8 @@ import pytest
 
 from support.chaos import run_chaos
 
+pytestmark = pytest.mark.exhaustive
+
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples/chaos"
 MANUAL = (ROOT / "docs/testing.md").read_text(encoding="utf-8")

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given, strategies as st
 
 from agentsrt import App, Think, model
@@ -7,6 +8,8 @@ from agentsrt.channels import Gateway
 from support import web_channel
 from support.chaos_app import Helper
 from support.fuzzing import messages_like, quickly, survives
+
+pytestmark = pytest.mark.exhaustive
 
 
 class Thinker(Think):

@@ -1,12 +1,15 @@
 from contextlib import suppress
 
 import httpx2
+import pytest
 from hypothesis import given, strategies as st
 
 from agentsrt import AIChatAgent, App, ModelError, model, tool
 from agentsrt.agents.models.sse import EventParser
 from support.fuzzing import messages_like, quickly, survives
 from support.provider import anthropic_end, block, delta, fragment, openai_end, sse, text_block
+
+pytestmark = pytest.mark.exhaustive
 
 URL = "https://provider.test/"
 EVENTS = {

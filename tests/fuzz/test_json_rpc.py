@@ -1,9 +1,12 @@
 import json
 
+import pytest
 from hypothesis import given, strategies as st
 
 from support.acp import AGENTS, Editor, app
 from support.fuzzing import messages_like, quickly, survives
+
+pytestmark = pytest.mark.exhaustive
 
 INTERNAL_ERROR = -32603
 SESSION, QUESTION = "the session", "the question"

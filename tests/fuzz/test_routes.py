@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+import pytest
 import trio
 from hypothesis import example, given, strategies as st
 
@@ -14,6 +15,8 @@ from support.chaos_app import Counter, Helper, Home
 from support.fuzzing import quickly, raising_logged_errors, spliced
 from support.loopback import BINARY, CLOSE, PATIENCE, PING, TEXT, UPGRADE, frame
 from support.machine import Machine
+
+pytestmark = pytest.mark.exhaustive
 
 app = App(
     Counter,

@@ -12,6 +12,8 @@ from agentsrt.runtime.instance.endings import Ending
 from agentsrt.testing.memory_disk import MemoryDisk
 from support.probe import Probe, file_of, id_of, inside, start
 
+pytestmark = pytest.mark.exhaustive
+
 NAMES = "abc"
 
 

@@ -3,6 +3,8 @@ from random import Random
 import pytest
 import trio
 
+pytestmark = pytest.mark.exhaustive
+
 STEPS = 6
 
 

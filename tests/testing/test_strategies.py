@@ -18,6 +18,8 @@ from agentsrt.testing.strategies import (
 from support.chaos_app import Counter, app
 from support.strategies import quick
 
+pytestmark = pytest.mark.exhaustive
+
 TOOLS = {"look_up": st.just({"word": "a"})}
 
 

@@ -18,6 +18,8 @@ from agentsrt import (
 from agentsrt.agents.models.interface import ModelRequest, Text
 from agentsrt.testing import SimFailure, explore, simulate
 
+pytestmark = pytest.mark.exhaustive
+
 LLM = model("openai:m", base_url="https://model.test/v1")
 
 
