@@ -165,7 +165,7 @@ def start_task(
 
 def note(ctx: ActorContext, kind: str, detail: object) -> None:
     """Tells a simulation of a step, at which it may check an invariant or strike with a fault."""
-    instance_of(ctx).note(kind, detail)
+    ctx._instance.note(kind, detail)
 
 
 def attach(ctx: ActorContext, part: T) -> T:
@@ -176,7 +176,10 @@ def attach(ctx: ActorContext, part: T) -> T:
 
 def find_part(ctx: ActorContext, kind: type[T]) -> T | None:
     """None if the actor's class does not have that layer."""
-    return next((each for each in ctx._parts if isinstance(each, kind)), None)
+    for part in ctx._parts:
+        if isinstance(part, kind):
+            return part
+    return None
 
 
 def part_of(ctx: ActorContext, kind: type[T]) -> T:

@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.loop.loop import Loop
 from agentsrt.agents.chat.loop.scope import TurnScope
 from agentsrt.agents.chat.messages.chunks import Chunk
 from agentsrt.agents.chat.messages.message import MAX_VALUE_DEPTH, Message
@@ -66,6 +65,8 @@ class ChatContext:
         By default the tools are the agent's `@tool` methods and those that the client declared.
         With `output`, the reply must end in a value of that type, which the turn's result holds.
         """
+        from agentsrt.agents.chat.loop.loop import Loop  # Not every agent pays for it at start-up.
+
         if isinstance(model, str):
             raise TypeError(f"Give generate a Model, such as model({model!r}).")
         if max_steps < 1:

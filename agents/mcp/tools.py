@@ -9,7 +9,6 @@ from typing import Any
 from agentsrt.agents import wire
 from agentsrt.agents.mcp.status import Item, McpError
 from agentsrt.agents.models.interface import ToolSpec
-from agentsrt.agents.tools.results import readable
 from agentsrt.agents.tools.tool import Input, Tool
 
 Call = Callable[[str, str, Input], Awaitable[dict[str, Any]]]
@@ -52,6 +51,8 @@ def _as_tool(item: Item, call: Call) -> Tool:
             key: result[key] for key in ("content", "structuredContent") if key in result
         }
         if result.get("isError"):
+            from agentsrt.agents.tools.results import readable  # It brings the models' modules.
+
             text, _ = readable(outcome)
             raise McpError(text[:MAX_PROBLEM_LENGTH] or "The tool failed, and gave no reason.")
         return outcome

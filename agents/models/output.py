@@ -9,17 +9,15 @@ from operator import attrgetter
 from typing import Any
 
 import msgspec
-from cachetools import LRUCache
 from msgspec.structs import replace
 
 from agentsrt.agents import wire
-from agentsrt.agents.models.draft import Json
 from agentsrt.agents.models.interface import FinishReason, ModelError, ModelRequest
 
 MAX_QUOTED_CHARS = 200
 MAX_TYPES_REMEMBERED = 1024
 
-_asked_for = LRUCache[str, Any](MAX_TYPES_REMEMBERED)
+_asked_for: dict[str, Any] = {}
 """By name, which for `list[X]` or a local class is no way to find it."""
 _FIELD = "value"
 _FENCED = re.compile(r"^```\w*\s*?\n(.*?)\n```\s*$", re.DOTALL | re.MULTILINE)
@@ -59,7 +57,8 @@ class Output:
         schema, self._validate = _schema_and_validator(annotation)
         is_class = isinstance(annotation, type)
         self._key = f"{annotation.__module__}:{annotation.__qualname__}" if is_class else self._name
-        _asked_for[self._key] = annotation
+        if len(_asked_for) < MAX_TYPES_REMEMBERED or self._key in _asked_for:
+            _asked_for[self._key] = annotation
         definitions = schema.pop("$defs", {})
         if "$ref" in schema:
             name = schema["$ref"].rpartition("/")[2]
@@ -115,7 +114,7 @@ class Output:
         return self._validate(stored.json), stored
 
 
-def _schema_and_validator(annotation: Any) -> tuple[Json, Callable[[str], Any]]:
+def _schema_and_validator(annotation: Any) -> tuple[dict[str, Any], Callable[[str], Any]]:
     try:
         return msgspec.json.schema(annotation), partial(msgspec.json.decode, type=annotation)
     except TypeError:

@@ -43,17 +43,18 @@ class Instrument:
         """Muted or not, and from any thread. Only installed instruments are told."""
 
 
-_installed: list[Instrument] = []
+_installed: tuple[Instrument, ...] = ()
 
 
 @contextmanager
 def installed(instrument: Instrument) -> Iterator[None]:
     """For every node of this process."""
-    _installed.append(instrument)
+    global _installed
+    _installed = (*_installed, instrument)
     try:
         yield
     finally:
-        _installed.remove(instrument)
+        _installed = tuple(each for each in _installed if each is not instrument)
 
 
 class Instruments:
@@ -61,13 +62,22 @@ class Instruments:
 
     def __init__(self, *own: Instrument) -> None:
         self._own = own
+        self._installed = _installed
+        self._overrides: dict[object, list[Callable[..., None]]] = {}
+        """By hook. This is on the path of every event, so no empty method is called."""
 
     def tell(
         self, hook: Callable[Concatenate[Instrument, P], None], *args: P.args, **kwargs: P.kwargs
     ) -> None:
-        for instrument in (*self._own, *_installed) if _installed else self._own:
+        if self._installed is not _installed:
+            self._installed, self._overrides = _installed, {}
+        overrides = self._overrides
+        if hook not in overrides:
+            methods = (getattr(each, hook.__name__) for each in (*self._own, *_installed))
+            overrides[hook] = [each for each in methods if each.__func__ is not hook]
+        for method in overrides[hook]:
             try:
-                getattr(instrument, hook.__name__)(*args, **kwargs)
+                method(*args, **kwargs)
             except Exception:
                 # Not through our own log, which would tell this instrument again.
                 logging.getLogger("agentsrt").exception("instrument:error")

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentsrt.cli.errors import CommandError
-from agentsrt.runtime.decoding import decode_file
 
 if TYPE_CHECKING:
     from dotenv.parser import Binding
@@ -32,7 +31,9 @@ def load_env_file(path: Path) -> list[str]:
             f"Cannot read {path}: {error.strerror}. Make it readable, or remove it."
         ) from None
 
-    from dotenv.parser import parse_stream  # A start with no such file does without it.
+    from dotenv.parser import parse_stream  # A start with no such file does without these.
+
+    from agentsrt.runtime.decoding import decode_file
 
     problems = []
     decoded = decode_file(content)
