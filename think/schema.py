@@ -9,6 +9,7 @@ DELETE FROM agentsrt_registry WHERE message_count = 0 OR id IN (SELECT id FROM a
 INSERT INTO agentsrt_registry SELECT * FROM agentsrt_sessions ORDER BY rowid;
 DROP TABLE agentsrt_sessions
 """
+# A turn has a record already if it ended while the agent's class was no Think.
 _MOVE_SUBMISSIONS = """
 WITH moved AS (
     SELECT *, CAST(json_object(
@@ -22,7 +23,9 @@ WITH moved AS (
 INSERT INTO agentsrt_turn_records
 SELECT NULL, json ->> 'conversation_id', request_id, status, completed_at, NULL,
     id, idempotency_key, json -> 'metadata', length(record), record
-FROM moved ORDER BY position;
+FROM moved WHERE true ORDER BY position
+ON CONFLICT (conversation, id) DO UPDATE SET submission_id = excluded.submission_id,
+    idempotency_key = excluded.idempotency_key, metadata = excluded.metadata;
 CREATE UNIQUE INDEX agentsrt_by_submission_id
 ON agentsrt_turn_records (submission_id) WHERE submission_id NOT NULL;
 CREATE UNIQUE INDEX agentsrt_by_idempotency_key

@@ -57,7 +57,8 @@ class Submissions:
     def __init__(self, agent: Think[Any]) -> None:
         self._agent = agent
         self._ctx = agent.ctx
-        self._records = part_of(agent.ctx, Conversations).records
+        self._conversations = part_of(agent.ctx, Conversations)
+        self._records = self._conversations.records
 
     def submit(
         self,
@@ -107,11 +108,13 @@ class Submissions:
         )
 
     def delete(self, submission_id: str) -> bool:
+        self._conversations.stop_now()
         return self._records.delete_submission(submission_id)
 
     def delete_ended(
         self, status: str | Sequence[str] | None, before: float | None, limit: int
     ) -> int:
+        self._conversations.stop_now()
         return self._records.delete_submissions(
             _statuses(status), before, _within(limit, MAX_DELETED)
         )

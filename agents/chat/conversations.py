@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from weakref import WeakValueDictionary
 
 from agentsrt.agents.chat.app import ChatApp, Policy
@@ -69,17 +70,17 @@ class Conversations:
     def delete(self, id: str) -> bool:
         """Ends its turns too. Returns whether it was listed."""
         existed, conversation = self.registry.get(id) is not None, self.get(id)
-
-        def forget() -> None:
-            engine_of(conversation).store.listeners.tell(Listener.deleted)
-            self.records.forget_conversation(id)
-            self.registry.delete(id)  # The end of a turn may have written to it again.
-            self._kept.pop(id, None)
-
         conversation.clear_messages()
+        engine_of(conversation).store.listeners.tell(Listener.deleted)
+        self.records.forget_conversation(id)
         self.registry.delete(id)
-        self._app.ctx.storage.when_kept(forget)
+        self._app.ctx.storage.when_kept(partial(self._release, id))
         return existed
+
+    def stop_now(self) -> None:
+        """Ends the turns that the open transaction has asked to stop, without waiting for it."""
+        for conversation in list(self._open.values()):
+            engine_of(conversation).stop_now()
 
     def start(self) -> None:
         """After `on_start`, since recovery runs the app's hooks."""
@@ -95,6 +96,9 @@ class Conversations:
             await self._app.ctx.storage.sync()
         for record, replays in counted:
             engine_of(self.get(record.conversation_id)).endings.replay_hook(record, replays)
+
+    def _release(self, id: str) -> None:
+        self._kept.pop(id, None)
 
     def _load(self, id: str) -> Conversation:
         self._before_first()

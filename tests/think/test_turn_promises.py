@@ -256,3 +256,64 @@ async def test_every_ordinary_private_name_is_the_apps_own(sim):
     sim.start(app_of(Looked))
     names = await sim.get(Looked, "l").private_names()
     assert {name for name in names if not name.startswith("_agentsrt_")} <= set(dir(Generic))
+
+
+class Busy(Fickle):
+    async def on_start(self):
+        with self.undone():
+            assert isinstance(self.messages, list)
+
+    def on_chat_error(self, error, ctx):
+        self.abort_request(ctx.request_id)
+        return error
+
+    async def texts(self):
+        await self.wait_until_stable()
+        return [each.text for each in self.messages]
+
+    async def reuse_a_session(self):
+        with self.ctx.storage.transaction():
+            self.sessions.delete("x")
+            self.sessions.append("x", Message.user("again"))
+        return [(each.id, each.message_count) for each in self.sessions.list()]
+
+    async def stop_and_tidy(self):
+        await self.submit_messages([Message.user("go", "m")], submission_id="s")
+        await trio.sleep(1)
+        with self.ctx.storage.transaction():
+            done = [await self.cancel_submission("s"), await self.delete_submission("s")]
+        await self.submit_messages([Message.user("more")])
+        await trio.sleep(1)
+        with self.ctx.storage.transaction():
+            self.abort_all_requests()
+            self.session.append_message(Message.user("instead"), "m")
+        return done, await self.texts()
+
+    async def fail_early(self):
+        self.ctx.spawn(self.save_messages, lambda messages: 1 / 0)
+        await trio.sleep(0)
+        await self.submit_messages([Message.user("next")])
+
+
+async def test_a_wake_inside_an_undone_transaction_still_recovers_the_turn(sim):
+    sim.model.reply("One ", 10, "two.")
+    sim.start(App(Busy))
+    await sim.get(Busy, "b").submit_messages([Message.user("go")])
+    await sim.advance(1)
+    sim.inject("abort")
+    await sim.settle()
+    assert await sim.get(Busy, "b").texts() == ["go", "One two."]
+
+
+async def test_a_transaction_can_build_on_what_it_stopped_or_deleted(sim):
+    sim.model.respond_with(lambda request: ["One ", 10, "two."])
+    sim.start(App(Busy))
+    assert await sim.get(Busy, "a").reuse_a_session() == [["x", 1]]
+    assert await sim.get(Busy, "b").stop_and_tidy() == [[True, True], ["go", "instead"]]
+
+
+async def test_an_error_hook_that_stops_its_turn_holds_no_other_up(sim):
+    sim.model.reply("Hi.")
+    sim.start(App(Busy))
+    await sim.get(Busy, "b").fail_early()
+    assert await sim.get(Busy, "b").texts() == ["next", "Hi."]

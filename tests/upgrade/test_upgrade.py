@@ -8,6 +8,7 @@ from upgrade.clients import OFFICE_REPORT, PLAIN_TEXTS, assert_all_is_there
 from upgrade.releases import APP, COMMITS, HERE, folder_files, unpack_folder
 
 from agentsrt.testing import explore, virtual_world
+from support.hosting import hosting
 from support.process import AGENTSRT, Server
 
 YEAR_2050 = 2_524_608_000.0
@@ -47,3 +48,18 @@ def test_a_crash_at_any_boundary_of_the_migration_loses_nothing(release, monkeyp
 
     result = explore(app.app, wake_them, faults=["kill", "power_loss", "abort"])
     assert result.runs > len(result.boundaries) > 10
+
+
+async def test_submissions_survive_a_spell_as_another_class(release, machine):
+    class Office(app.Plain):
+        async def finish_all(self) -> None:
+            for row in self.sql("SELECT DISTINCT conversation FROM agentsrt_turns"):
+                await self.conversation(row["conversation"]).wait_until_stable()
+
+    machine.drive.load(folder_files(release))
+    async with hosting(machine, Office) as host:
+        await host.get(Office, "main").finish_all()
+    async with hosting(machine, app.app) as host:
+        submissions = await host.get(app.Office, "main").list_submissions()
+    expected = {name: status for name, status, *_ in OFFICE_REPORT["submissions"]}
+    assert {each.submission_id: each.status for each in submissions} == expected

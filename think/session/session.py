@@ -98,6 +98,8 @@ class Session(Conversation):
         (message,) = store.writer.checked([message])
         if transcript.has_anywhere(message.id):
             return message.id
+        if parent_id is not None:
+            part_of(store.ctx, Conversations).stop_now()
         with store.ctx.storage.transaction():
             if parent_id not in (None, transcript.last_id()):
                 if len(store.queue):

@@ -150,7 +150,8 @@ class Driver:
         store = self._store
         stage: ErrorStage = "stream" if store.run and store.run.has_output else "turn"
         text = store.policy.explain(error, turn.request_id, stage if turn.has_begun else "persist")
-        self._endings.end(turn, "error", text)
+        if turn in store.queue:  # The app's hook may have stopped it.
+            self._endings.end(turn, "error", text)
 
     def _log_failure(self, turn: Turn, error: Exception) -> None:
         actor = str(self._store.ctx.id)

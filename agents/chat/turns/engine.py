@@ -8,6 +8,8 @@ and needs no lock. Only the driver waits. A turn that has ended cannot be brough
 transaction it is stopped only once that transaction is kept.
 """
 
+from collections.abc import Callable
+
 from agentsrt.agents.chat.recovery.recovery import Recovery
 from agentsrt.agents.chat.turns.answers import Answers
 from agentsrt.agents.chat.turns.driver import Driver
@@ -28,13 +30,15 @@ class Engine:
         self.intake = Intake(store, self.endings)
         self._recovery = Recovery(store, self.answers, self.endings)
         self._driver = Driver(store, self.answers, self.endings, self._recovery)
+        self._stops: list[Callable[[], None]] = []
         store.on_turn_added = self._driver.start
         store.on_edit = self.answers.recheck
 
     def start(self) -> None:
         """Picks up what an earlier instance left. Every listener must be there by now."""
         self._driver.start()
-        self._recovery.take_over()
+        # Not inside the app's transaction. If that is undone, the driver takes the turn over.
+        self.store.ctx.storage.when_kept(self._recovery.take_over)
 
     def abort(self, request_id: str, reason: str | None = None) -> bool:
         store = self.store
@@ -46,13 +50,18 @@ class Engine:
                 store.emit("message:cancel", {"requestId": request_id})
                 self.endings.end(turn, "aborted", skip_reason="user_cancelled", abort_reason=reason)
 
-        store.ctx.storage.when_kept(stop)
+        self._stop_when_kept(stop)
         return True
 
     def reset(self) -> None:
         """End every turn, storing nothing more of any."""
         turns = list(self.store.queue)
-        self.store.ctx.storage.when_kept(lambda: self._reset(turns))
+        self._stop_when_kept(lambda: self._reset(turns))
+
+    def stop_now(self) -> None:
+        """For a later step of the same transaction, which needs those turns to be over."""
+        while self._stops:
+            self._stops.pop(0)()
 
     def clear(self, sender: Connection | None = None) -> None:
         store = self.store
@@ -67,6 +76,12 @@ class Engine:
         store.transcript.clear()
         self.reset()
         store.ctx.storage.when_kept(forget)
+
+    def _stop_when_kept(self, stop: Callable[[], None]) -> None:
+        storage = self.store.ctx.storage
+        self._stops.append(stop)
+        storage.when_undone(lambda: self._stops.remove(stop) if stop in self._stops else None)
+        storage.when_kept(self.stop_now)
 
     def _reset(self, turns: list[Turn]) -> None:
         store = self.store
