@@ -160,6 +160,5 @@ def _use_mcp(scene: Scene, wanted: str, input: dict[str, object]) -> Play:
         names = ", ".join(f"`{name}`" for name in offered)
         return Answer(f"Your servers offer {names}. Name one: `Call TOOL with {{JSON}}`.")
     result = yield Call(offered[wanted], input, "One of your MCP servers has that tool.")
-    parts = result["content"] if isinstance(result, dict) else [{"text": result}]
-    said = ", ".join(part["text"] for part in parts if "text" in part)[:MAX_QUOTED_LENGTH]
-    return Answer(f"The MCP tool `{wanted}` answered:\n\n{quote(said)}")
+    said = result if isinstance(result, str) else json.dumps(result)
+    return Answer(f"The MCP tool `{wanted}` answered:\n\n{quote(said[:MAX_QUOTED_LENGTH])}")
