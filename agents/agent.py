@@ -17,6 +17,7 @@ from agentsrt.agents.overrides import check_overrides, default_hook, is_overridd
 from agentsrt.agents.state import StateSource, SyncedState, state_type
 from agentsrt.agents.sub_agents import AgentRef, SubAgentInfo, SubAgents
 from agentsrt.runtime.actor import Actor, stored_name
+from agentsrt.runtime.aio.crossing import any_library, call_app
 from agentsrt.runtime.context import ActorContext, attach
 from agentsrt.runtime.errors import AbortedError
 from agentsrt.runtime.sockets import GOING_AWAY
@@ -148,6 +149,7 @@ class Agent(SchedulingActor, Generic[State]):
 
     # Sub-agents.
 
+    @any_library
     async def sub_agent(self, cls: type[A], name: str) -> A:
         """Create or wake a child, which has its own storage, and return a stub for it."""
         return await self.__children.get(cls, name)
@@ -198,6 +200,7 @@ class Agent(SchedulingActor, Generic[State]):
     def mcp(self) -> McpClient:
         return self.__mcp
 
+    @any_library
     async def add_mcp_server(
         self,
         name: str,
@@ -263,21 +266,25 @@ class Agent(SchedulingActor, Generic[State]):
 
     # The runtime's hooks. Override those above instead.
 
+    @any_library
     async def prepare_instance(self) -> None:
         await super().prepare_instance()
         self.__mcp._restore()
-        await self.on_start()
+        await call_app(self.on_start)
 
+    @any_library
     async def fetch(self, request: Request) -> Response:
         return await self.__dispatcher.request(request)
 
+    @any_library
     async def web_socket_message(self, socket: WebSocket, message: str | bytes) -> None:
         await self.__dispatcher.message(socket, message)
 
+    @any_library
     async def web_socket_close(
         self, socket: WebSocket, code: int, reason: str, was_clean: bool
     ) -> None:
         await self.__dispatcher.closed(socket, code, reason, was_clean)
 
     async def web_socket_error(self, socket: WebSocket, error: Exception) -> None:
-        await self.on_error(error)
+        await call_app(self.on_error, error)

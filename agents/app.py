@@ -14,6 +14,7 @@ from agentsrt.agents.agent import Agent
 from agentsrt.agents.origins import OriginPolicy
 from agentsrt.agents.sub_agents import AgentRef
 from agentsrt.runtime.actor import Actor, stored_name
+from agentsrt.runtime.aio.crossing import AsyncLibrary, checked_library
 from agentsrt.runtime.node import index_classes
 from agentsrt.runtime.settings import Settings
 
@@ -72,6 +73,7 @@ class App:
         prefix: `None` turns the default URLs off.
         origins: The web pages that may use the server besides its own. By default, loopback ones.
         on_before_agent: Sees each request for a default URL, and may return a response instead.
+        async_library: What all of the app's own async code is written for.
     """
 
     def __init__(
@@ -83,7 +85,9 @@ class App:
         origins: Iterable[str] | None = None,
         on_before_agent: BeforeAgent | None = None,
         settings: Settings | None = None,
+        async_library: AsyncLibrary = "trio",
     ) -> None:
+        self._async_library = checked_library(async_library)
         self._agent_routes: list[AgentRoute] = []
         own_routes: list[BaseRoute] = []
         is_open_by_name = prefix is not None and on_before_agent is None
@@ -136,6 +140,10 @@ class App:
 
 def routing_of(app: App) -> Routing:
     return app._routing
+
+
+def library_of(app: App) -> AsyncLibrary:
+    return app._async_library
 
 
 def _index_by_url(classes: Iterable[type[Actor]]) -> dict[str, type[Actor]]:

@@ -18,6 +18,8 @@ from agentsrt.agents.rpc import answer_call, is_call
 from agentsrt.agents.state import SyncedState
 from agentsrt.agents.sub_agents import AgentRef
 from agentsrt.runtime.actor import stored_name
+from agentsrt.runtime.aio.crossing import call_app
+from agentsrt.runtime.context import note
 from agentsrt.runtime.errors import InvalidNameError, LimitError
 from agentsrt.runtime.requests import SOCKET_KEY, make_request
 from agentsrt.runtime.sockets import INTERNAL_ERROR
@@ -102,7 +104,7 @@ class Dispatcher:
             for extension in self.extensions:
                 if await extension.take_frame(connection, frame):
                     return
-        await self._guarded(lambda: self._agent.on_message(connection, message))
+        await self._guarded(self._agent.on_message, connection, message)
 
     async def closed(self, socket: WebSocket, code: int, reason: str, was_clean: bool) -> None:
         if (connection := self._connections.of(socket)) is None:
@@ -114,7 +116,7 @@ class Dispatcher:
         for extension in self.extensions:
             extension.part(connection)
         self._agent.emit("disconnect", {"connectionId": connection.id, "code": code})
-        await self._guarded(lambda: self._agent.on_close(connection, code, reason, was_clean))
+        await self._guarded(self._agent.on_close, connection, code, reason, was_clean)
 
     def notify(self, hook: Callable[[], Awaitable[object]]) -> None:
         """Run a hook in the background. Hooks start in the order they were asked for."""
@@ -128,16 +130,17 @@ class Dispatcher:
         current_request.set(hook.request)
         await self._guarded(hook.run)
 
-    async def _guarded(self, hook: Callable[[], Awaitable[object]]) -> None:
+    async def _guarded(self, hook: Callable[..., Awaitable[object]], *args: object) -> None:
         try:
-            await hook()
+            await call_app(hook, *args)
         except Exception as error:
             await self._report(error)
 
     async def _report(self, error: Exception) -> None:
         if self._agent.ctx.has_ended or isinstance(error, MemoryError):
             raise error
-        await self._agent.on_error(error)
+        note(self._agent.ctx, "error", error)
+        await call_app(self._agent.on_error, error)
 
     async def _answer_http(self, request: Request) -> Response:
         try:
@@ -146,7 +149,7 @@ class Dispatcher:
             for extension in self.extensions:
                 if (response := await extension.take_request(request)) is not None:
                     return response
-            return await self._agent.on_request(request)
+            return await call_app(self._agent.on_request, request)
         except HTTPException as error:
             return response_for(error)
         except Exception as error:
@@ -167,7 +170,7 @@ class Dispatcher:
             current_connection.set(connection)
             self._greet(connection, request)
             agent.emit("connect", {"connectionId": connection.id})
-            await agent.on_connect(connection, request)
+            await call_app(agent.on_connect, connection, request)
         except Exception as error:
             if connection is None:
                 raise
@@ -219,12 +222,12 @@ class Dispatcher:
         body = await (request if verdict.receive is empty_receive else verdict).body()
         child_scope = paths.with_path(verdict.scope, target.rest)
         child_scope[SOCKET_KEY] = scope.get(SOCKET_KEY)
-        child = await agent.sub_agent(cls, target.name)
+        child = await call_app(agent.sub_agent, cls, target.name)
         return await child.fetch(make_request(child_scope, body))
 
     async def _ask_gate(self, request: Request, child: AgentRef) -> Request | Response:
         try:
-            verdict = await self._agent.on_before_sub_agent(request, child)
+            verdict = await call_app(self._agent.on_before_sub_agent, request, child)
         except HTTPException as error:
             return response_for(error)
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Runs an `App` inside a trio program."""
+"""Runs an `App` inside a trio or asyncio program."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from typing import TypeVar
 
 from starlette.types import ASGIApp
 
-from agentsrt.agents.app import App
+from agentsrt.agents.app import App, library_of
 from agentsrt.agents.router import AppRouter
 from agentsrt.runtime.actor import Actor
+from agentsrt.runtime.aio.crossing import any_library, any_library_context
 from agentsrt.runtime.backend.interface import NodeBackend
 from agentsrt.runtime.backend.local import LocalBackend
 from agentsrt.runtime.backend.real_disk import RealDisk
@@ -24,6 +25,8 @@ from agentsrt.runtime.node import Node, open_node
 from agentsrt.runtime.world import World
 
 A = TypeVar("A", bound=Actor)
+
+DEFAULT_DATA = ".agentsrt"
 
 
 class Runtime:
@@ -40,6 +43,7 @@ class Runtime:
     def id_of(self, cls: type[Actor], name: str, parent: ActorId | None = None) -> ActorId:
         return self._node.id_of(cls, name, parent)
 
+    @any_library
     async def end_instance(self, actor: ActorId, ending: Ending | str) -> bool:
         """End an actor's instance, if it has one, and wait until its storage is free.
 
@@ -49,19 +53,23 @@ class Runtime:
 
     def update_code(self, app: App, *, supersede: bool = False) -> None:
         """Reset every instance and serve `app` from now on. The settings stay as they were."""
+        self._node.async_library = library_of(app)
         self._node.update_code(app.classes, supersede=supersede)
         self._handler.serve(app)
 
     @cached_property
     def asgi(self) -> ASGIApp:
-        """The app's routes, for an ASGI server that runs in this same trio loop."""
+        """The app's routes, for an ASGI server that runs in this same thread."""
         from agentsrt.runtime.server.asgi import HandlerAsgi
 
         return HandlerAsgi(self._handler)
 
 
+@any_library_context
 @asynccontextmanager
-async def open_runtime(app: App, *, data: str | os.PathLike[str]) -> AsyncIterator[Runtime]:
+async def open_runtime(
+    app: App, *, data: str | os.PathLike[str] = DEFAULT_DATA
+) -> AsyncIterator[Runtime]:
     """Run `app` on the folder `data`, which is made if missing, until the block ends."""
     if not isinstance(app, App):
         raise TypeError(f"Expected an App, not {app!r}. Wrap your classes: App(MyAgent).")
@@ -73,7 +81,7 @@ async def open_runtime(app: App, *, data: str | os.PathLike[str]) -> AsyncIterat
 
 @asynccontextmanager
 async def open_runtime_on(app: App, backend: NodeBackend, world: World) -> AsyncIterator[Runtime]:
-    async with open_node(app.classes, backend, world, app.settings) as node:
+    async with open_node(app.classes, backend, world, app.settings, library_of(app)) as node:
         with watch_for_stalls(app.settings.warn_blocked_after):
             yield Runtime(app, node)
 

@@ -31,6 +31,12 @@ def segments(path: str) -> list[str]:
     return [segment for segment in path.split("/") if segment]
 
 
+def mounted_path(scope: Scope) -> str:
+    """The decoded path below wherever the app is mounted."""
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path", ""))
+
+
 def mounted_segments(scope: Scope) -> list[str]:
     """The path's segments below wherever the app is mounted."""
     whole, mount = segments(raw_path(scope)), segments(scope.get("root_path", ""))

@@ -7,22 +7,22 @@ from typing import TypeVar
 import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentsrt.agents import paths
-from agentsrt.agents.app import AgentRoute, App, routing_of
+from agentsrt.agents.app import AgentRoute, App, library_of, routing_of
 from agentsrt.agents.dispatch import response_for
 from agentsrt.agents.public_url import configured_public_url
 from agentsrt.agents.sub_agents import AgentRef
 from agentsrt.runtime import sockets
 from agentsrt.runtime.actor import Actor, stored_name
+from agentsrt.runtime.aio.crossing import any_library, call_app, iterate_app, written_for
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.errors import InvalidNameError, PlatformError
 from agentsrt.runtime.node import Node
 from agentsrt.runtime.requests import socket_of
 from agentsrt.runtime.settings import Settings
-from agentsrt.runtime.waiting import resolved
 
 T = TypeVar("T")
 
@@ -61,7 +61,10 @@ class AppRouter:
             return answer
         self._add_state(request.scope)
         try:
-            response = await self._route(request)
+            with written_for(library_of(self._app)):
+                response = await self._route(request)
+                if isinstance(response, StreamingResponse):  # A hook's refusal may be one.
+                    response.body_iterator = iterate_app(response.body_iterator)
         except HTTPException as error:
             response = response_for(error)
         except InvalidNameError as error:
@@ -84,6 +87,7 @@ class AppRouter:
                 await answer(scope, receive, send)
             return
 
+        @any_library
         async def send_with_cors(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = origins.with_cors(scope, list(message.get("headers", ())))
@@ -92,7 +96,8 @@ class AppRouter:
 
         self._add_state(scope)
         try:
-            await self._own_app()(scope, receive, send_with_cors)
+            with written_for(library_of(self._app)):
+                await call_app(self._own_app(), scope, any_library(receive), send_with_cors)
         except Exception as error:  # Starlette has already answered 500, if it still could.
             log_error("route:error", error, path=scope["path"])
 
@@ -146,7 +151,7 @@ class AppRouter:
             raise InvalidNameError(f'"{name}" is reserved and cannot name an agent in a URL.')
         self._node.id_of(cls, name)
         if (hook := routing_of(self._app).on_before_agent) is not None:
-            verdict = await resolved(hook(request, AgentRef(stored_name(cls), name)))
+            verdict = await call_app(hook, request, AgentRef(stored_name(cls), name))
             if isinstance(verdict, Response):
                 return verdict
             if verdict is not None:
@@ -161,7 +166,7 @@ class AppRouter:
 
 
 async def _choose_name(route: AgentRoute, request: Request) -> str | Response:
-    chosen = route.name if isinstance(route.name, str) else await resolved(route.name(request))
+    chosen = route.name if isinstance(route.name, str) else await call_app(route.name, request)
     if not isinstance(chosen, str | Response):
         raise TypeError(
             f"The name function of {route.path} returned {chosen!r}. "

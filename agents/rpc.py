@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import logging
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -12,9 +11,9 @@ import msgspec
 
 from agentsrt.agents import wire
 from agentsrt.agents.connections import Connection
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.calls.signatures import Signature
-from agentsrt.runtime.diagnostics.logs import log
-from agentsrt.runtime.waiting import resolved
+from agentsrt.runtime.diagnostics.logs import log_error
 
 if TYPE_CHECKING:
     from agentsrt.agents.agent import Agent
@@ -113,14 +112,14 @@ async def answer_call(agent: Agent[Any], connection: Connection, frame: wire.Fra
         args, _ = signature.bind(frame["args"], {}, _load)
         agent.emit("rpc", {"method": name, "streaming": options.streaming})
         method_ran = True
-        stream.end(await resolved(method(*leading, *args)))
+        stream.end(await call_app(method, *leading, *args))
     except MemoryError:
         raise
     except Exception as error:
         stream.error(wire.error_text(error))
         agent.emit("rpc:error", {"method": name, "error": wire.error_text(error)})
         if method_ran:
-            log(logging.INFO, "rpc:traceback", actor=str(agent.ctx.id), exc_info=error)
+            log_error("rpc:traceback", error, actor=str(agent.ctx.id))
     except SystemExit:
         stream.error(f"Method {name} tried to stop the server")
         raise

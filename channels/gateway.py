@@ -13,7 +13,7 @@ from agentsrt.agents.app import AgentRoute
 from agentsrt.agents.chat.agent import AIChatAgent
 from agentsrt.channels.declaration import ATTRIBUTE, Channels
 from agentsrt.channels.identity import IDENTITY_KEY, Identity, Participant
-from agentsrt.runtime.waiting import resolved
+from agentsrt.runtime.aio.crossing import call_app
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ class Gateway:
             return sender
         if sender.name is not None:
             sender = Participant(sender.id, sender.name[:MAX_NAME_LENGTH])
-        name = await resolved(self._route(request, sender))
+        name = await call_app(self._route, request, sender)
         if name is None:
             return PlainTextResponse("Forbidden", 403)
         if not isinstance(name, str):
@@ -85,7 +85,7 @@ class Gateway:
         return name
 
     async def _ask_who(self, request: Request) -> Participant | Response:
-        found = await resolved(self._identify(request))
+        found = await call_app(self._identify, request)
         if isinstance(found, str):
             found = Participant(found)
         if found is not None and not isinstance(found, Participant):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar, TypeVarTuple, cast
 from starlette.requests import Request
 
 from agentsrt.runtime.actor import Actor, stored_name
+from agentsrt.runtime.aio.crossing import any_library, call_app
 from agentsrt.runtime.calls.stubs import Route, Stub
 from agentsrt.runtime.errors import AbortedError, UnknownClassError
 from agentsrt.runtime.instance.endings import Ending, EndReason, reason_for, reset_by
@@ -98,9 +99,10 @@ class ActorContext:
         `storage.transaction()` that is undone, it never starts.
         """
         label = name or getattr(function, "__name__", None) or "background task"
-        task = start_task(self, lambda: function(*args), label, keep_awake=keep_awake)
+        task = start_task(self, lambda: call_app(function, *args), label, keep_awake=keep_awake)
         self.storage.when_undone(task.withdraw)
 
+    @any_library
     async def block_concurrency_while(self, function: Callable[[], Awaitable[T]]) -> T:
         """Run `function` with every other event held back. If it raises, the instance resets."""
         try:

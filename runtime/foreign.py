@@ -5,30 +5,27 @@ They may well have outside effects, so each call first passes the actor's output
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Awaitable, Callable
-from contextvars import Context
-from functools import cache
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import trio
 
+from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.instance.tasks import current_instance
 from agentsrt.runtime.world import World
-
-if TYPE_CHECKING:
-    import asyncio
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
+@any_library
 async def run_blocking(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Call a blocking function in a thread. If cancelled, the thread is left to finish."""
     world = await _leave_actor()
     return await world.run_blocking(lambda: function(*args, **kwargs))
 
 
+@any_library
 async def run_asyncio(
     function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
 ) -> T:
@@ -36,7 +33,6 @@ async def run_asyncio(
 
     All calls share one event loop in a thread, so a client made in one works in the next.
     """
-    import asyncio
 
     async def call() -> T:
         try:
@@ -46,12 +42,7 @@ async def run_asyncio(
             raise RuntimeError(f"The asyncio function raised {error!r}.") from error
 
     world = await _leave_actor()
-    future = Context().run(asyncio.run_coroutine_threadsafe, call(), _asyncio_loop())
-    try:
-        await world.wait_for_thread(future)
-    finally:
-        future.cancel()
-    return future.result()
+    return await world.run_asyncio(call())
 
 
 async def _leave_actor() -> World:
@@ -61,20 +52,3 @@ async def _leave_actor() -> World:
         return World()
     await instance.pass_gate()
     return instance.node.world
-
-
-_loop_lock = threading.Lock()
-
-
-def _asyncio_loop() -> asyncio.AbstractEventLoop:
-    with _loop_lock:
-        return _start_asyncio_loop()
-
-
-@cache
-def _start_asyncio_loop() -> asyncio.AbstractEventLoop:
-    import asyncio
-
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="agentsrt-asyncio", daemon=True).start()
-    return loop

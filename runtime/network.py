@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, cast
 import httpx2
 import trio
 
+from agentsrt.runtime.aio.crossing import any_library, iterate_app
+
 if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
 
@@ -114,6 +116,7 @@ class _Gated(httpx2.AsyncBaseTransport):
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
 
+    @any_library
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         instance = self._instance
         await instance.pass_gate()
@@ -137,7 +140,7 @@ class _GatedUpload(httpx2.AsyncByteStream):
         self._body = body
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for chunk in self._body:
+        async for chunk in iterate_app(self._body):
             await self._instance.pass_gate()
             yield chunk
 
@@ -156,12 +159,14 @@ class _FencedDownload(httpx2.AsyncByteStream):
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self
 
+    @any_library
     async def __anext__(self) -> bytes:
         self._instance.check_outward()
         chunk = await anext(self._chunks)
         self._instance.check_outward()
         return chunk
 
+    @any_library
     async def aclose(self) -> None:
         with self._pending:
             try:

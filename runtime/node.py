@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar, TypeVarTuple, cast
 import trio
 
 from agentsrt.runtime.actor import Actor, stored_name
+from agentsrt.runtime.aio.crossing import AsyncLibrary
 from agentsrt.runtime.backend.interface import NodeBackend
 from agentsrt.runtime.calls.stubs import Route, Router, Stub
 from agentsrt.runtime.capacity import Capacity
@@ -49,9 +50,16 @@ def index_classes(classes: Iterable[type[Actor]]) -> dict[str, type[Actor]]:
 
 class Node:
     def __init__(
-        self, classes: Iterable[type[Actor]], backend: NodeBackend, world: World, settings: Settings
+        self,
+        classes: Iterable[type[Actor]],
+        backend: NodeBackend,
+        world: World,
+        settings: Settings,
+        async_library: AsyncLibrary = "trio",
     ) -> None:
         self._classes = index_classes(classes)
+        self.async_library = async_library
+        """Of the classes. An instance keeps the one that it began with."""
         self.backend = backend
         self.world = world
         self.settings = settings
@@ -233,9 +241,13 @@ async def _all_set(events: list[trio.Event]) -> None:
 
 @asynccontextmanager
 async def open_node(
-    classes: Iterable[type[Actor]], backend: NodeBackend, world: World, settings: Settings
+    classes: Iterable[type[Actor]],
+    backend: NodeBackend,
+    world: World,
+    settings: Settings,
+    async_library: AsyncLibrary = "trio",
 ) -> AsyncIterator[Node]:
-    node = Node(classes, backend, world, settings)
+    node = Node(classes, backend, world, settings, async_library)
     failure: BaseException | None = None
     async with backend.open(), trio.open_nursery() as nursery:
         with trio.CancelScope(shield=True):  # A cancelled start would wait for the node to end.

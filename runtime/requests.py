@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextvars import copy_context
+from functools import partial
 from typing import TYPE_CHECKING
 
 import trio
@@ -11,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Scope
 
+from agentsrt.runtime.aio.crossing import await_trio, call_app, iterate_app
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.sockets import Socket
@@ -39,7 +41,7 @@ def socket_of(request: Request) -> Socket | None:
 
 
 async def answer_request(instance: Instance, scope: Scope, body: bytes) -> Response:
-    response = await instance.actor.fetch(make_request(scope, body))
+    response = await call_app(instance.actor.fetch, make_request(scope, body))
     if not isinstance(response, Response):
         raise TypeError(
             f"A request handler of {instance.id.class_name} returned {type(response).__name__}. "
@@ -47,7 +49,8 @@ async def answer_request(instance: Instance, scope: Scope, body: bytes) -> Respo
         )
     if response.background is not None:
         instance.check_outward()
-        instance.tasks.spawn(response.background, "response background task", keeps_awake=True)
+        work = partial(call_app, response.background)
+        instance.tasks.spawn(work, "response background task", keeps_awake=True)
         response.background = None
     if isinstance(response, StreamingResponse):
         return _relayed(instance, response)
@@ -64,25 +67,27 @@ def _relayed(instance: Instance, response: StreamingResponse) -> StreamingRespon
     async def produce(_: Instance) -> None:
         for variable, value in handlers_context.items():
             variable.set(value)
+        body = iterate_app(response.body_iterator)
         with wanted:
             try:
-                async for chunk in response.body_iterator:
+                async for chunk in body:
                     await instance.pass_gate()
                     with trio.move_on_after(instance.settings.slow_reader_timeout) as patience:
                         await sender.send(chunk)
                     if patience.cancelled_caught:
                         raise ConnectionLostError()
             finally:
-                if isinstance(response.body_iterator, AsyncGenerator):
-                    await response.body_iterator.aclose()
+                if isinstance(body, AsyncGenerator):
+                    await body.aclose()
 
     async def consume() -> AsyncIterator[Chunk]:
         try:
-            async for chunk in receiver:
+            while (chunk := await await_trio(anext(receiver, None))) is not None:
                 yield chunk
         finally:
             wanted.cancel()
-        await produced.wait()  # Raises if it was cut off, which must not look like the end.
+        # Raises if it was cut off, which must not look like the end.
+        await await_trio(produced.wait())
 
     instance.check_outward()
     instance.mailbox.post(Event("response stream", produce, produced))

@@ -15,6 +15,11 @@ async def resolved(result: T | Awaitable[T]) -> T:
     return await result if inspect.isawaitable(result) else result
 
 
+def running_task() -> trio.lowlevel.Task | None:
+    """`None` in the callbacks and tasks of an asyncio program that hosts the runtime."""
+    return trio.lowlevel.current_task() if trio.lowlevel.in_trio_task() else None
+
+
 class Changes:
     """Wakes whoever waits for a condition. It queues nothing, so a slow waiter costs nothing."""
 

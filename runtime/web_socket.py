@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from starlette.requests import Request
 
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.calls.copying import pack, unpack
 from agentsrt.runtime.errors import LimitError
 from agentsrt.runtime.requests import socket_of
@@ -118,7 +119,8 @@ class WebSockets:
         ]
 
     async def deliver_message(self, socket: Socket, message: str | bytes) -> None:
-        await self._instance.actor.web_socket_message(WebSocket(self._instance, socket), message)
+        instance = self._instance
+        await call_app(instance.actor.web_socket_message, WebSocket(instance, socket), message)
 
     async def deliver_close(
         self, socket: Socket, code: int, reason: str, was_clean: bool, error: Exception | None
@@ -126,10 +128,10 @@ class WebSockets:
         actor, web_socket = self._instance.actor, WebSocket(self._instance, socket)
         try:
             if error is not None:
-                await actor.web_socket_error(web_socket, error)
+                await call_app(actor.web_socket_error, web_socket, error)
         except Exception as raised:
             self._instance.tasks.report("handler:error", raised, handler="socket error")
-        await actor.web_socket_close(web_socket, code, reason, was_clean)
+        await call_app(actor.web_socket_close, web_socket, code, reason, was_clean)
 
     def _check_limits(self, tags: Sequence[str]) -> None:
         settings = self._instance.settings

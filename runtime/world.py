@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import random
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from contextvars import Context
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
@@ -13,6 +16,7 @@ import trio
 from agentsrt.runtime.identity import ActorId
 
 if TYPE_CHECKING:
+    import asyncio
     from concurrent.futures import Future
 
     import httpx2
@@ -48,6 +52,18 @@ class World:
     async def run_blocking(self, function: Callable[[], T]) -> T:
         return await trio.to_thread.run_sync(function, abandon_on_cancel=True)
 
+    async def run_asyncio(self, work: Coroutine[Any, Any, T]) -> T:
+        import asyncio
+
+        with _loop_lock:
+            loop = _loop_in_a_thread()
+        future = Context().run(asyncio.run_coroutine_threadsafe, work, loop)
+        try:
+            await self.wait_for_thread(future)
+        finally:
+            future.cancel()
+        return future.result()
+
     async def wait_for_thread(self, future: Future[Any]) -> None:
         done = trio.Event()
         token = trio.lowlevel.current_trio_token()
@@ -58,3 +74,15 @@ class World:
 
         future.add_done_callback(report)
         await done.wait()
+
+
+_loop_lock = threading.Lock()
+
+
+@cache
+def _loop_in_a_thread() -> asyncio.AbstractEventLoop:
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="agentsrt-asyncio", daemon=True).start()
+    return loop

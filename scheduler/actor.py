@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from agentsrt.runtime.actor import Actor
+from agentsrt.runtime.aio.crossing import any_library, call_app
 from agentsrt.runtime.context import ActorContext, attach, instance_of, note
 from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.diagnostics.logs import log, log_error
@@ -52,9 +53,11 @@ class SchedulingActor(Actor):
 
     # Hooks.
 
+    @any_library
     async def prepare_instance(self) -> None:
         await self.__scheduler.start()
 
+    @any_library
     async def alarm(self, info: AlarmInfo) -> None:
         await self.__scheduler.runner.run_due()
 
@@ -163,6 +166,7 @@ class SchedulingActor(Actor):
 
     # Retry and keep-alive.
 
+    @any_library
     async def retry(
         self,
         function: Callable[[int], Awaitable[T]],
@@ -191,12 +195,13 @@ class SchedulingActor(Actor):
     async def keep_alive_while(self, function: Callable[[], Awaitable[T]]) -> T:
         release = self.keep_alive()
         try:
-            return await function()
+            return await call_app(function)
         finally:
             release()
 
     # Fibers.
 
+    @any_library
     async def run_fiber(
         self,
         name: str,
@@ -207,6 +212,7 @@ class SchedulingActor(Actor):
         """Await `function`. If the instance ends first, the next gets `on_fiber_recovered`."""
         return await self.__scheduler.fibers.run(name, function, snapshot)
 
+    @any_library
     async def start_fiber(
         self,
         name: str,

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import msgspec
 
 from agentsrt.runtime.actor import Actor
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import CopyError, UnknownMethodError
-from agentsrt.runtime.waiting import resolved
 
 Callback = str | Callable[..., object]
 
@@ -56,7 +56,7 @@ async def call_back(actor: Actor, name: str, payload: str, details: object) -> N
         log(logging.WARNING, "job:missing_callback", actor=str(actor.ctx.id), method=name, fix=cure)
         return
     args, kwargs = _arguments(method, payload, details)
-    await resolved(method(*args, **kwargs))
+    await call_app(method, *args, **kwargs)
 
 
 def _arguments(method: Callable[..., object], payload: str, details: object) -> tuple[Any, Any]:

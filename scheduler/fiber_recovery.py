@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import trio
 from msgspec.structs import replace
 
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.scheduler.callbacks import to_json
 from agentsrt.scheduler.failures import describe, doubled
 from agentsrt.scheduler.fiber_table import FiberRecord, FiberRecoveryResult, Unfinished
@@ -89,7 +90,8 @@ class FiberRecovery:
         self._emit("fiber:recovery:attempt", record)
         tasks_before, fibers_before = _sibling_tasks(), self._fibers.opened_count
         try:
-            answer = await self._actor.on_fiber_recovered(replace(record, status="interrupted"))
+            interrupted = replace(record, status="interrupted")
+            answer = await call_app(self._actor.on_fiber_recovered, interrupted)
             end = partial(self._end_if_unsettled, row, _checked(answer) if row.lasting else None)
             if self._fibers.opened_count == fibers_before and _sibling_tasks() - tasks_before:
                 await self._end_with_successor(end)

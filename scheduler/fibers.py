@@ -11,6 +11,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import start_task
 from agentsrt.scheduler.failures import describe
 from agentsrt.scheduler.fiber_table import FiberRecord, FiberRecoveryResult, FiberTable
@@ -191,7 +192,7 @@ class Fibers:
         began = self._ctx.now()
         token = _current.set(fiber)
         try:
-            result = await function(fiber)
+            result = await call_app(function, fiber)
         except MemoryError:
             self._ctx.reset_for_memory()  # Before the row goes, so that it is recovered.
         except Exception as error:

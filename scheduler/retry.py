@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 import trio
 
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import ActorContext
 from agentsrt.scheduler.failures import doubled
 
@@ -51,7 +52,7 @@ async def run_with_retries(
     attempt = 1
     while True:
         try:
-            return await function(attempt)
+            return await call_app(function, attempt)
         except Exception as error:
             # Code whose instance has ended can reach nothing, however often it tries.
             if attempt >= options.max_attempts or ctx.has_ended:

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from agentsrt.runtime.aio.crossing import call_app
+from agentsrt.runtime.context import note
 from agentsrt.runtime.diagnostics.logs import log, log_error
 from agentsrt.scheduler.failures import Failure, classify, cut_off_delay, describe
 from agentsrt.scheduler.jobs import Handler, Job, Jobs
@@ -131,9 +133,10 @@ class Runner:
         self._ctx.reset_for_memory()
 
     async def _report(self, error: Exception) -> None:
+        note(self._ctx, "error", error)
         try:
             with trio.fail_at(self._deadline(REPORT_END)):
-                await self._actor.on_error(error)
+                await call_app(self._actor.on_error, error)
         except Exception as raised:
             if not self._ctx.has_ended:
                 log_error("on_error:error", raised, actor=str(self._ctx.id))

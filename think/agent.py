@@ -23,10 +23,10 @@ from agentsrt.agents.models.interface import Model, ModelEvent
 from agentsrt.agents.overrides import check_hooks, default_hook
 from agentsrt.agents.rpc import rpc
 from agentsrt.agents.tools.tool import Tool
+from agentsrt.runtime.aio.crossing import any_library, any_library_iterator, call_app
 from agentsrt.runtime.context import ActorContext, attach, part_of
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.storage.migrations import stores
-from agentsrt.runtime.waiting import resolved
 from agentsrt.think import hooks
 from agentsrt.think.code_mode.executions import Executions
 from agentsrt.think.delegation.agent_tool import task_text
@@ -264,6 +264,7 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
 
     # Agents as tools.
 
+    @any_library
     async def run_agent_tool(
         self,
         cls: "type[Think[Any]]",
@@ -278,6 +279,7 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
             cls, task_text(input), run_id, parent_tool_call_id, None, None
         )
 
+    @any_library
     async def clear_agent_tool_runs(
         self, status: str | list[str] | None = None, older_than: float | None = None
     ) -> int:
@@ -291,11 +293,13 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
         return self.__executions.pending(execution_id)
 
     @rpc
+    @any_library
     async def approve_execution(self, execution_id: str) -> Any:
         refuse_readonly()
         return await self.__executions.approve(execution_id)
 
     @rpc
+    @any_library
     async def reject_execution(self, execution_id: str, reason: str | None = None) -> Any:
         refuse_readonly()
         return await self.__executions.reject(execution_id, reason)
@@ -303,8 +307,9 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
     # The engine's and the runtime's hooks. Override those above instead.
 
     def on_chat_message(self, ctx: ChatContext) -> AsyncGenerator[Chunk, None]:
-        return cast(AsyncGenerator[Chunk, None], run_turn(self, ctx))
+        return cast(AsyncGenerator[Chunk, None], any_library_iterator(run_turn(self, ctx)))
 
+    @any_library
     async def prepare_instance(self) -> None:
         await self.__load_extensions()
         await super().prepare_instance()
@@ -364,4 +369,4 @@ class _TurnEvents(Listener):
 
 async def _tell(callback: Callable[..., object] | None, *args: object) -> None:
     if callback is not None:
-        await resolved(callback(*args))
+        await call_app(callback, *args)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentsrt.agents.tools.running_call import current_tool_call
 from agentsrt.agents.tools.tool import Input, Tool
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.think.hooks import ToolCallContext, ToolCallResult, ToolDecision
 
 if TYPE_CHECKING:
@@ -38,7 +39,8 @@ class HookedTool(Tool):
                 output = decision.value
             else:
                 await ctx.storage.sync()  # The hook may have written, or outlived its instance.
-                output = await self._tool.run(input if decision.value is None else decision.value)
+                given = input if decision.value is None else decision.value
+                output = await call_app(self._tool.run, given)
         except Exception as error:
             failure = ToolCallResult(
                 **vars(call), duration=ctx.now() - began, success=False, error=error

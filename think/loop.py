@@ -25,6 +25,7 @@ from agentsrt.agents.models.interface import (
     Usage,
 )
 from agentsrt.agents.tools.tool import Tool
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.think.hooks import StepConfig, StepContext, StepResult, TurnConfig
 from agentsrt.think.observers import Observers
 from agentsrt.think.shorten import with_older_shortened
@@ -145,7 +146,7 @@ class ThinkLoop(Loop):
         given = StepContext(
             steps=list(self._steps), step_number=number, model=self._model, messages=messages
         )
-        config = await self._agent.before_step(given)
+        config = await call_app(self._agent.before_step, given)
         if not isinstance(config, StepConfig | None):
             raise TypeError(f"before_step must return None or a StepConfig, not {config!r}.")
         config = config or StepConfig()

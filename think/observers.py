@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from msgspec import to_builtins
@@ -10,6 +10,7 @@ from msgspec import to_builtins
 from agentsrt.agents import wire
 from agentsrt.agents.models.interface import ModelEvent
 from agentsrt.agents.overrides import is_overridden
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.think.hooks import StepResult, ToolCallContext, ToolCallResult, ToolDecision
 
@@ -25,7 +26,7 @@ class Observers:
         )
 
     async def before_tool_call(self, call: ToolCallContext) -> ToolDecision | None:
-        decision = await self.agent.before_tool_call(call)
+        decision = await call_app(self.agent.before_tool_call, call)
         if not isinstance(decision, ToolDecision | None):
             raise TypeError(
                 f"before_tool_call must return None or a ToolDecision, not {decision!r}."
@@ -39,16 +40,16 @@ class Observers:
             outcome = {"success": result.success, "output": result.output, "error": error}
             return {**_of_call(result), **outcome, "duration": result.duration}
 
-        await self._watched("after_tool_call", self.agent.after_tool_call(result), snapshot)
+        await self._watched("after_tool_call", result, snapshot)
 
     async def on_step_finish(self, step: StepResult) -> None:
-        await self._watched("on_step_finish", self.agent.on_step_finish(step), lambda: vars(step))
+        await self._watched("on_step_finish", step, lambda: vars(step))
 
     async def on_chunk(self, event: ModelEvent) -> None:
         def snapshot() -> dict[str, Any]:
             return {"type": type(event).__name__, **to_builtins(event)}
 
-        await self._watched("on_chunk", self.agent.on_chunk(event), snapshot)
+        await self._watched("on_chunk", event, snapshot)
 
     async def ask_extensions(self, hook: str, snapshot: Callable[[], dict[str, Any]]) -> list[Any]:
         extensions = self.agent.extensions
@@ -57,11 +58,11 @@ class Observers:
         return await extensions.run_hooks(hook, wire.from_json(wire.to_json(snapshot())))
 
     async def _watched(
-        self, hook: str, own: Awaitable[None], snapshot: Callable[[], dict[str, Any]]
+        self, hook: str, given: object, snapshot: Callable[[], dict[str, Any]]
     ) -> None:
         """A hook that only watches cannot spoil what it watches."""
         try:
-            await own
+            await call_app(getattr(self.agent, hook), given)
             await self.ask_extensions(hook, snapshot)
         except Exception as error:
             if self.agent.ctx.has_ended:

@@ -14,6 +14,7 @@ from agentsrt.agents.chat.messages.chunks import RawChunk
 from agentsrt.agents.chat.results import ClientTool
 from agentsrt.agents.models.interface import ModelRequest
 from agentsrt.agents.tools.tool import Tool, declared_tools
+from agentsrt.runtime.aio.crossing import call_app, call_plain
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.errors import CopyError
 from agentsrt.think.hooked_tool import HookedTool
@@ -46,7 +47,7 @@ async def server_tools(agent: Think[Any]) -> dict[str, Tool]:
         *(agent.extensions.get_tools() if agent.extensions else ()),
         *(workspace_tools(agent.workspace) if agent.include_workspace_tools else ()),
         *declared_tools(agent),
-        *agent.get_tools(),
+        *call_plain(agent.get_tools),
         *await agent.session.tools(),
         *(agent.mcp.get_ai_tools() if agent.include_mcp_tools else ()),
     ]
@@ -96,7 +97,7 @@ async def run_turn(agent: Think[Any], ctx: ChatContext) -> AsyncGenerator[RawChu
 
 
 async def _apps_config(agent: Think[Any], turn: TurnContext) -> TurnConfig:
-    config = await agent.before_turn(turn)
+    config = await call_app(agent.before_turn, turn)
     if not isinstance(config, TurnConfig | None):
         raise TypeError(f"before_turn must return None or a TurnConfig, not {config!r}.")
     return config or TurnConfig()
@@ -109,7 +110,7 @@ async def _gather(
     *,
     continuation: bool,
 ) -> TurnContext:
-    model = agent.get_model()
+    model = call_plain(agent.get_model)
     if isinstance(model, str):
         raise TypeError(f"get_model must return a Model, such as model({model!r}).")
     tools = await server_tools(agent)

@@ -23,6 +23,7 @@ from agentsrt.agents.chat.turns.handle import ChangeMessages
 from agentsrt.agents.dispatch import Dispatcher
 from agentsrt.agents.models.interface import ErrorKind
 from agentsrt.agents.overrides import check_hooks, default_hook
+from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.context import ActorContext, attach, part_of
 from agentsrt.runtime.settings import MIB
 from agentsrt.runtime.storage.migrations import stores
@@ -150,6 +151,7 @@ class AIChatAgent(Agent[State]):
     def clear_messages(self) -> None:
         self.conversation().clear_messages()
 
+    @any_library
     async def prepare_instance(self) -> None:
         self.__start_attachments()
         await super().prepare_instance()

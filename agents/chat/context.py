@@ -11,10 +11,11 @@ from agentsrt.agents.chat.messages.message import MAX_VALUE_DEPTH, Message
 from agentsrt.agents.chat.results import ClientTool
 from agentsrt.agents.models.interface import Model, ModelRequest
 from agentsrt.agents.tools.tool import Tool, declared_tools
+from agentsrt.runtime.aio.crossing import any_library_iterator
 
 
 class ChatContext:
-    """A turn that is stopped is cancelled in trio's way, at its next await."""
+    """A turn that is stopped is cancelled at its next await."""
 
     def __init__(self, scope: TurnScope) -> None:
         self._scope = scope
@@ -81,7 +82,7 @@ class ChatContext:
         )
         offered = self.tools if tools is None else list(tools)
         loop = Loop(self._scope, model, template, offered, messages, output)
-        return cast(AsyncGenerator[Chunk, None], loop.chunks(max_steps))
+        return cast(AsyncGenerator[Chunk, None], any_library_iterator(loop.chunks(max_steps)))
 
     @property
     def tools(self) -> list[Tool]:

@@ -15,6 +15,7 @@ from agentsrt.agents.chat.turns.engine import Engine
 from agentsrt.agents.chat.turns.handle import ChangeMessages, TurnHandle
 from agentsrt.agents.chat.turns.state import Turn
 from agentsrt.agents.chat.turns.store import current_store
+from agentsrt.runtime.aio.crossing import any_library, call_app
 
 
 class Conversation:
@@ -91,6 +92,7 @@ class Conversation:
             turn.user_message_ids = [each.id for each in turn.to_store or ()]
         return self._engine.intake.enqueue(turn).turn_id
 
+    @any_library
     async def read(self, request_id: str, cursor: Cursor) -> Progress:
         """The next chunks of a turn, through any recovery. It waits up to a minute for some.
 
@@ -99,6 +101,7 @@ class Conversation:
         handle = self._store.handles.get(request_id) or self._store.ended.get(request_id)
         return Progress(cursor, has_ended=True) if handle is None else await handle.read(cursor)
 
+    @any_library
     async def save_messages(
         self,
         messages: Iterable[Message] | ChangeMessages,
@@ -115,10 +118,11 @@ class Conversation:
         handle.change = messages if callable(messages) else None
         progress = Progress(Cursor(handle.turn_id))
         while on_progress is not None and not progress.has_ended:
-            await on_progress(progress)
+            await call_app(on_progress, progress)
             progress = await handle.read(progress.cursor)
         return await handle.result()
 
+    @any_library
     async def continue_last_turn(self, body: Mapping[str, Any] | None = None) -> ChatResult:
         """Have the last reply extended. Skipped if there is none."""
         store = self._store
@@ -128,6 +132,7 @@ class Conversation:
         turn = Turn(id=store.ctx.new_id(), kind="continue", body=given)
         return await self._enqueue_to_wait(turn).result()
 
+    @any_library
     async def wait_until_stable(self, timeout: float | None = None) -> bool:
         """Wait until no turn is left and no client's answer is owed. False on timeout."""
         self._refuse_to_wait_from_inside()

@@ -14,6 +14,7 @@ from agentsrt.agents import wire
 from agentsrt.agents.client.errors import ClientConnectionError, RpcError
 from agentsrt.agents.client.link import ClientLink, Outgoing
 from agentsrt.agents.rpc import _find as find_method
+from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.errors import CopyError, LimitError, UnknownMethodError, again
 from agentsrt.runtime.waiting import Changes
@@ -42,6 +43,7 @@ class StreamingCall:
     def __aiter__(self) -> StreamingCall:
         return self
 
+    @any_library
     async def __anext__(self) -> Any:
         with trio.move_on_after(self._timeout):
             await self._changes.until(lambda: self._chunks or self._has_ended)

@@ -25,8 +25,15 @@ from agentsrt.agents.client.transcript import HistoryStatus
 from agentsrt.agents.client.turn import Stage, Turn
 from agentsrt.agents.client.waiting import background
 from agentsrt.agents.tools.tool import Tool
+from agentsrt.runtime.aio.crossing import (
+    AsyncLibrary,
+    any_library,
+    any_library_context,
+    call_app,
+    library_here,
+    written_for,
+)
 from agentsrt.runtime.errors import LimitError, again
-from agentsrt.runtime.waiting import resolved
 
 Body = object
 """A mapping, Struct or dataclass, or a function, plain or async, that returns one."""
@@ -91,6 +98,7 @@ class Chat(Generic[A_co]):
         """The calls that wait for `approve` or `answer_tool`."""
         return self._state.answers.awaited_calls()
 
+    @any_library
     async def wait_until(self, condition: Callable[[], object]) -> None:
         """Checks `condition` after each change. Raises if the chat stops for good first."""
         await self._driver.changes.until(lambda: condition() or self._driver.failure)
@@ -136,6 +144,7 @@ class Chat(Generic[A_co]):
         with self._driver.step():
             self._state.cancel()
 
+    @any_library
     async def clear(self) -> None:
         """Erase the conversation, for every client. Returns once the server has taken that in."""
         resume = self._state.resume
@@ -152,15 +161,15 @@ class Chat(Generic[A_co]):
         self._check_room()
         made = [each() if callable(each) else each for each in (self._body, body)]
         if any(inspect.isawaitable(each) for each in made):
-            self._driver.nursery.start_soon(self._await_body, turn, made)
+            self._driver.nursery.start_soon(self._await_body, turn, made, library_here())
         else:
             turn.body = _merged(made)
         return self._start(turn)
 
-    async def _await_body(self, turn: Turn, made: list[Any]) -> None:
+    async def _await_body(self, turn: Turn, made: list[Any], library: AsyncLibrary) -> None:
         try:
-            with trio.move_on_after(BODY_TIMEOUT):
-                turn.body = _merged([await resolved(each) for each in made])
+            with trio.move_on_after(BODY_TIMEOUT), written_for(library):
+                turn.body = _merged([await call_app(_itself, each) for each in made])
             if turn.body is None:
                 raise TimeoutError(f"The `body` function took over {BODY_TIMEOUT} s.")
         except Exception as error:
@@ -193,6 +202,7 @@ class Chat(Generic[A_co]):
         return reply
 
 
+@any_library_context
 @asynccontextmanager
 async def open_chat(
     target: str | AgentClient[A],
@@ -246,6 +256,10 @@ def _merged(bodies: list[Any]) -> dict[str, Any]:
     if taken := [name for name in _RESERVED if name in merged]:
         raise ValueError(f"The protocol uses the body's field {taken[0]!r}. Choose another name.")
     return merged
+
+
+def _itself(value: object) -> object:
+    return value
 
 
 def _new_id() -> str:

@@ -15,6 +15,7 @@ from agentsrt.agents.client.calls import Calls, StreamingCall, Stub
 from agentsrt.agents.client.errors import ClientConnectionError
 from agentsrt.agents.client.link import ClientLink, Outgoing
 from agentsrt.agents.client.waiting import background
+from agentsrt.runtime.aio.crossing import any_library, any_library_context
 from agentsrt.runtime.errors import CopyError
 
 if TYPE_CHECKING:
@@ -89,6 +90,7 @@ class AgentClient(Generic[A_co]):
         """Of the agent, or of a path below it. The query is kept, credentials and all."""
         return self._link.address.http_url(path)
 
+    @any_library
     async def wait_until(self, condition: Callable[[], object]) -> None:
         """Checks `condition` after each change. Raises if the client stops for good first."""
         await self._link.changes.until(lambda: condition() or self._link.error)
@@ -138,6 +140,7 @@ class AgentClient(Generic[A_co]):
         """Calls `@rpc` methods as if on the agent, and decodes results by their annotations."""
         return cast(A_co, self._stub)
 
+    @any_library
     async def call(self, method: str, /, *args: object, timeout: float | None = None) -> Any:
         """Call a method by name. The result is plain JSON data."""
         timeout = self._call_timeout if timeout is None else timeout
@@ -253,6 +256,7 @@ class _Inbox:
                 self.chat.take(frame)
 
 
+@any_library_context
 @asynccontextmanager
 async def connect(
     url: str,

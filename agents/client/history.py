@@ -11,6 +11,7 @@ from agentsrt.agents import wire
 from agentsrt.agents.chat.messages.message import Message, check_shape
 from agentsrt.agents.client.address import Address
 from agentsrt.agents.client.errors import ChatError
+from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.errors import CopyError
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ HISTORY_TIMEOUT = 30
 MAX_HISTORY_BYTES = 256 * 2**20
 
 
+@any_library
 async def fetch_messages(
     url: str, *, headers: Mapping[str, str] | None = None, ssl_context: SSLContext | None = None
 ) -> list[Message]:

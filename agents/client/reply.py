@@ -8,6 +8,7 @@ import msgspec
 from agentsrt.agents.chat.messages.message import Message, ToolCallView, is_tool
 from agentsrt.agents.client.transcript import Transcript
 from agentsrt.agents.client.turn import ReplyStatus, Stage, Turn
+from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.errors import again
 from agentsrt.runtime.waiting import Changes
 
@@ -72,9 +73,11 @@ class Reply:
     def _has_ended(self) -> bool:
         return self._turn.stage is Stage.ENDED
 
+    @any_library
     async def _change_from(self, messages: list[Message]) -> None:
         await self._changes.until(lambda: self._has_ended() or self.messages != messages)
 
+    @any_library
     async def _outcome(self) -> ReplyOutcome:
         await self._changes.until(self._has_ended)
         if self._turn.error is not None:

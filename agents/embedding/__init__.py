@@ -1,1 +1,1 @@
-"""Running an app inside a program that does not run on trio, or under an ASGI server."""
+"""Running an app in a thread of its own, for a program that shares no event loop with it."""

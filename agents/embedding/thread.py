@@ -6,11 +6,12 @@ import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 
 from agentsrt.agents.embedding.callers import AsyncioCaller, BlockingCaller, Function
 from agentsrt.agents.embedding.portal import Portal, not_open
-from agentsrt.agents.hosting import open_runtime
+from agentsrt.agents.hosting import Runtime, open_runtime
 from agentsrt.runtime.actor import Actor
 
 if TYPE_CHECKING:
@@ -27,8 +28,8 @@ class RuntimeThread:
     """Runs an app in a thread for the length of a `with` block, or asyncio's `async with`."""
 
     def __init__(self, app: App, *, data: str | os.PathLike[str]) -> None:
-        self._app = app
-        self._data = data
+        self._opening: Callable[[], AbstractAsyncContextManager[Runtime]]
+        self._opening = lambda: open_runtime(app, data=data)
         self._portal: Portal | None = None
 
     def __enter__(self) -> Self:
@@ -81,7 +82,7 @@ class RuntimeThread:
     def _start(self) -> Portal:
         if self._portal is not None:
             raise RuntimeError("This RuntimeThread is already open. Enter it once, and share it.")
-        self._portal = Portal(lambda: open_runtime(self._app, data=self._data))
+        self._portal = Portal(self._opening)
         return self._portal
 
     def _stop(self) -> Future[None]:

@@ -14,8 +14,8 @@ from agentsrt.agents.current import current_connection, current_request
 from agentsrt.agents.mcp.link import ServerLink, load_sdk
 from agentsrt.agents.mcp.records import Registry, RemoteServer
 from agentsrt.agents.public_url import configured_public_url
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import ActorContext
-from agentsrt.runtime.waiting import resolved
 
 MAX_REASON_LENGTH = 200
 
@@ -40,7 +40,7 @@ class CallbackPage:
 
     async def render(self, result: McpSignInResult) -> Response:
         if self.custom_handler is not None:
-            return await resolved(self.custom_handler(result))
+            return await call_app(self.custom_handler, result)
         if result.error is None:
             if self.success_redirect:
                 return RedirectResponse(self.success_redirect, 302)

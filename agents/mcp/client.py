@@ -21,6 +21,7 @@ from agentsrt.agents.mcp.records import OAuthClient, Registry, RemoteServer, Std
 from agentsrt.agents.mcp.status import AddedMcpServer, Item, McpError, McpFilter, McpServers
 from agentsrt.agents.mcp.tools import as_tools
 from agentsrt.agents.tools.tool import Tool
+from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.context import ActorContext
 from agentsrt.scheduler.retry import RetryOptions, check_options
 
@@ -68,6 +69,7 @@ class McpClient:
         """As the servers describe them, each with its `serverId`."""
         return self._listed("prompts", filter)
 
+    @any_library
     async def list_resource_templates(
         self, server_id: str, *, timeout: float = CALL_TIMEOUT
     ) -> list[Item]:
@@ -75,6 +77,7 @@ class McpClient:
         link = self._named(server_id)
         return await link.request(lambda session: session.list_resource_templates(), timeout)
 
+    @any_library
     async def read_resource(
         self, server_id: str, uri: str, *, timeout: float = CALL_TIMEOUT
     ) -> dict[str, Any]:
@@ -82,6 +85,7 @@ class McpClient:
         link = self._named(server_id)
         return await link.request(lambda session: session.read_resource(uri), timeout)
 
+    @any_library
     async def get_prompt(
         self,
         server_id: str,
@@ -96,6 +100,7 @@ class McpClient:
             raise TypeError("A prompt's arguments must all be strings.")
         return await link.request(lambda session: session.get_prompt(name, given), timeout)
 
+    @any_library
     async def call_tool(
         self,
         server_id: str,
@@ -115,6 +120,7 @@ class McpClient:
                     part["text"] = link.redacted(part["text"])
         return result
 
+    @any_library
     async def wait_for_connections(self, timeout: float | None = WAIT_TIMEOUT) -> None:
         """Until each server is ready, has failed or needs the user. Timing out is no error.
 

@@ -9,8 +9,8 @@ import trio
 
 from agentsrt.agents import wire
 from agentsrt.agents.mcp.tools import input_problem
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.diagnostics.logs import log
-from agentsrt.runtime.waiting import resolved
 
 ANSWER_TIMEOUT = 600
 
@@ -35,7 +35,7 @@ async def answer(handler: Handler, question: McpElicitation) -> dict[str, Any]:
     """The result for the server. If the handler fails, the question counts as cancelled."""
     try:
         with trio.fail_after(ANSWER_TIMEOUT):
-            fields = await resolved(handler(question))
+            fields = await call_app(handler, question)
         if fields is None:
             return {"action": "decline"}
         if question.schema is None:

@@ -22,6 +22,7 @@ from agentsrt.agents.models.interface import (
     Usage,
 )
 from agentsrt.agents.models.output import Output
+from agentsrt.runtime.aio.crossing import any_library, call_plain, iterate_app
 from agentsrt.runtime.instance.tasks import current_instance
 
 MAX_PAUSES = 10
@@ -44,13 +45,17 @@ class Generation(Generic[T]):
 async def ask(model: Model, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
     """The way to any model, the app's own included. The last event is `Finish`."""
     whole, is_finished = WholeCharacters(), False
-    async with aclosing(stand_in.effective(model).stream(request)) as events:
+    async with aclosing(stream_of(stand_in.effective(model), request)) as events:
         async for event in events:
             is_finished |= isinstance(event, Finish)
             for each in whole.feed(event):
                 yield each
     if not is_finished:
         raise ModelError("The model's answer broke off before its end.", "transient")
+
+
+def stream_of(model: Model, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+    return iterate_app(call_plain(model.stream, request))
 
 
 def check_answered(reason: FinishReason, text: str) -> None:
@@ -91,6 +96,7 @@ async def generate(
 ) -> Generation[Any]: ...
 
 
+@any_library
 async def generate(
     model: Model,
     prompt: Prompt,

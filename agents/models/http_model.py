@@ -22,6 +22,7 @@ from agentsrt.agents.models.pacing import Pacer
 from agentsrt.agents.models.retries import Retries
 from agentsrt.agents.models.sse import ServerEvent
 from agentsrt.agents.models.stand_in import effective, is_simulated
+from agentsrt.runtime.aio.crossing import any_library_iterator
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.instance.tasks import current_instance
@@ -86,7 +87,8 @@ class HttpModel(ABC):
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         """One response, ending with `Finish`, or else raising `ModelError`."""
-        return effective(Remote(self)).stream(request) if is_simulated() else self._ask(request)
+        events = effective(Remote(self)).stream(request) if is_simulated() else self._ask(request)
+        return any_library_iterator(events)
 
     async def _ask(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         instance = current_instance.get()

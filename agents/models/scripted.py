@@ -20,6 +20,7 @@ from agentsrt.agents.models.interface import (
     ToolCall,
     ToolResult,
 )
+from agentsrt.runtime.aio.crossing import any_library_iterator
 
 Step = str | ModelEvent | Exception | float | trio.Event
 """Text to say, an event to emit, an error to raise, seconds to sleep, or an event to wait for."""
@@ -50,7 +51,10 @@ class ScriptedModel:
         arguments = input if isinstance(input, str) else json.dumps(dict(input))
         return ToolCall(id or "", name, arguments)
 
-    async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+    def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        return any_library_iterator(self._play(request))
+
+    async def _play(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         # The caller may go on to extend the list that it passed.
         self.requests.append(msgspec.structs.replace(request, messages=list(request.messages)))
         has_called = False

@@ -14,8 +14,8 @@ import msgspec
 from agentsrt.agents import wire
 from agentsrt.agents.models.interface import ToolSpec
 from agentsrt.agents.tools import schema as tool_schema
+from agentsrt.runtime.aio.crossing import any_library, call_app
 from agentsrt.runtime.calls.signatures import Signature
-from agentsrt.runtime.waiting import resolved
 
 Input = dict[str, Any]
 NeedsApproval = bool | Callable[[Input], bool | Awaitable[bool]]
@@ -73,17 +73,18 @@ class Tool:
     def runs_in_client(self) -> bool:
         return self._execute is None
 
+    @any_library
     async def run(self, input: Input) -> Any:
         if self._execute is None:
             raise RuntimeError(f"{self.name} runs in the client, so the server cannot run it.")
-        return await resolved(self._execute(self._checked(input)))
+        return await call_app(self._execute, self._checked(input))
 
     def _checked(self, input: Input) -> Input:
         return input
 
     async def _asks_first(self, input: Input) -> bool:
         asks = self._needs_approval
-        return bool(await resolved(asks(input)) if callable(asks) else asks)
+        return bool(await call_app(asks, input) if callable(asks) else asks)
 
     def _spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description, self.parameters)

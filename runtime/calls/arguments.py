@@ -6,11 +6,12 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from agentsrt.runtime.aio.crossing import await_trio, call_app
 from agentsrt.runtime.calls.copying import pack, remote_copy, unpack
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.errors import ConnectionLostError, CopyError, LimitError, OverloadedError
 from agentsrt.runtime.settings import Settings
-from agentsrt.runtime.waiting import Nudge, Reply, resolved
+from agentsrt.runtime.waiting import Nudge, Reply
 
 if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
@@ -90,7 +91,7 @@ class Callbacks:
             arguments = Arguments(args, kwargs, self._settings)
             reply: Reply[bytes] = Reply()
             callee.send_out(lambda: self.enqueue(function, arguments, reply), reply.reject)
-            return unpack(await reply.wait())
+            return unpack(await await_trio(reply.wait()))
 
         return call_back
 
@@ -121,7 +122,7 @@ class Callbacks:
             if self._caller is not None:
                 self._caller.check_outward()
             args, kwargs = arguments.unpack(Signature.of_callable(function), None, None)
-            result = await resolved(function(*args, **kwargs))
+            result = await call_app(function, *args, **kwargs)
             packed = pack_within(result, self._settings)
         except Exception as error:
             copy = remote_copy(error)

@@ -13,6 +13,7 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from agentsrt.runtime.actor import Actor
+from agentsrt.runtime.aio.crossing import await_trio, call_app
 from agentsrt.runtime.calls.arguments import Arguments, Callbacks, pack_within
 from agentsrt.runtime.calls.copying import unpack
 from agentsrt.runtime.calls.signatures import Signature
@@ -121,7 +122,8 @@ class Call(msgspec.Struct):
     async def __call__(self, instance: Instance) -> bytes:
         method = _method(type(instance.actor), self.name)
         args, kwargs = self.arguments.unpack(Signature.of_method(method), self.callbacks, instance)
-        return pack_within(await method(instance.actor, *args, **kwargs), instance.settings)
+        result = await call_app(method, instance.actor, *args, **kwargs)
+        return pack_within(result, instance.settings)
 
 
 class Fetch(msgspec.Struct):
@@ -159,7 +161,7 @@ class Stub:
         body = await request.body()
         reply: Reply[Response] = Reply()
         self._route.send("request", Fetch(dict(request.scope), body), reply, len(body))
-        return await reply.wait()
+        return await await_trio(reply.wait())
 
     def _call(
         self, name: str, signature: Signature, /, *args: Any, **kwargs: Any
@@ -171,8 +173,8 @@ class Stub:
 
         async def result() -> Any:
             if callbacks is not None:
-                await callbacks.serve_until(reply)
-            return unpack(await reply.wait(), signature.annotation("return"))
+                await await_trio(callbacks.serve_until(reply))
+            return unpack(await await_trio(reply.wait()), signature.annotation("return"))
 
         self._route.send(f"call {name}", Call(name, arguments, callbacks), reply, arguments.size)
         return result()

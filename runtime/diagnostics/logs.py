@@ -53,6 +53,18 @@ def log(level: int, event: str, /, **fields: Any) -> None:
         _standard.log(level, Entry(fields, event=event), exc_info=error)
 
 
+def _make_writable(record: logging.LogRecord) -> bool:
+    """An error may quote half a surrogate pair, which a host's handler could not encode."""
+    if record.exc_info:
+        text = logging.Formatter().formatException(record.exc_info)
+        if not text.isascii():
+            record.exc_text = text.encode(errors="backslashreplace").decode()
+    return True
+
+
+_standard.addFilter(_make_writable)
+
+
 def log_error(event: str, error: BaseException, /, **fields: Any) -> None:
     log(logging.ERROR, event, exc_info=error, **fields)
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import trio
 from msgspec.structs import replace
 
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.storage.records import StoredAlarm
@@ -97,7 +98,7 @@ class AlarmRunner:
         self._in_handler = True
         try:
             with trio.move_on_after(instance.settings.alarm_timeout) as limit:
-                await instance.actor.alarm(info)
+                await call_app(instance.actor.alarm, info)
             if limit.cancelled_caught:
                 raise TimeoutError("The alarm handler ran longer than Settings.alarm_timeout.")
         except BaseException as raised:

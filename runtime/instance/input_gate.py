@@ -2,13 +2,13 @@
 
 Holding back new events is not enough: a task that went to sleep earlier must not wake either.
 So each task's coroutine is stepped by `drive`, which looks at the gate before every step.
-Children in a nursery that the actor's code opens itself are beyond its reach.
+Children in a trio nursery that the actor's code opens itself are beyond its reach.
 """
 
 import types
 from collections.abc import Callable, Coroutine, Generator, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Any, TypeVar
 
 import trio
@@ -17,6 +17,10 @@ T = TypeVar("T")
 
 # Inherited by whatever the holder starts, which is how that work gets through.
 _passes: ContextVar[tuple[object, ...]] = ContextVar("agentsrt.passes", default=())
+
+
+def passes_in(context: Context) -> tuple[object, ...]:
+    return context.get(_passes, ())
 
 
 class InputGate:

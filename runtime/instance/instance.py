@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 import trio
 
 from agentsrt.runtime import errors
+from agentsrt.runtime.aio.crossing import call_app, call_plain
 from agentsrt.runtime.calls.stubs import do_nothing
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.diagnostics.instrument import Instrument
@@ -99,7 +100,7 @@ class Instance:
     async def run_alone(self, work: Callable[[], Awaitable[T]]) -> T:
         await self.input.admitted()
         with self.input.held(), trio.move_on_after(self.settings.block_timeout):
-            return await work()
+            return await call_app(work)
         self.reset_now(EndReason(errors.BlockTimeoutError()))
 
     def reset_now(self, end_reason: EndReason) -> NoReturn:
@@ -133,10 +134,12 @@ class Instance:
                 if predecessor is not None:
                     await predecessor.wait()
                 await self._hold_storage()
-            if self.end_reason is not None and self.end_reason.runs_on:
-                await self.idle.wait_out_grace()
-                self.mailbox.fail_running(self.end_reason.outward_error)
-            nursery.cancel_scope.cancel()
+            try:
+                if self.end_reason is not None and self.end_reason.runs_on:
+                    await self.idle.wait_out_grace()
+                    self.mailbox.fail_running(self.end_reason.outward_error)
+            finally:
+                self.tasks.cancel()
 
     async def start_actor(self) -> None:
         if not hasattr(self, "actor"):
@@ -145,7 +148,7 @@ class Instance:
             try:
                 cls = self.node.class_named(self.id.class_name)
                 migrate(cls, self.committer.database, self.records.schema_versions, str(self.id))
-                self.actor = cls(ActorContext(self))
+                self.actor = call_plain(cls, ActorContext(self))
             except errors.UnreadableStorageError as error:
                 self.storage_failed(error)
                 raise

@@ -9,13 +9,16 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import msgspec
 import trio
 
+from agentsrt.runtime.aio.crossing import app_library
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.errors import LimitError, ResetError, caused_by
 from agentsrt.runtime.instance.endings import reset_by
+from agentsrt.runtime.waiting import running_task
 
 if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
@@ -23,6 +26,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 current_instance: ContextVar[Instance | None] = ContextVar("agentsrt.instance", default=None)
+
+started_by: WeakKeyDictionary[trio.lowlevel.Task, Callable[[], trio.lowlevel.Task | None]]
+started_by = WeakKeyDictionary()
+"""For an asyncio task: the task whose code started it, for as long as that code runs."""
 
 _NURSERY_LEFT_OPEN = (
     "A generator was left unfinished inside a trio nursery. "
@@ -47,6 +54,8 @@ class Tasks:
         # An event must not inherit the context of whoever happened to send it.
         self._context = Context()
         self._context.run(current_instance.set, instance)
+        self._context.run(app_library.set, instance.node.async_library)
+        self.is_open = True
         self.background: dict[BackgroundTask, None] = {}
 
     def start(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -61,16 +70,21 @@ class Tasks:
         self, work: Callable[[], Awaitable[object]], name: str, keeps_awake: bool
     ) -> BackgroundTask:
         """For the actor's background work, which keeps the context of the code that starts it."""
-        limit = self._instance.settings.max_background_tasks
-        if len(self.background) >= limit:
-            raise LimitError(
-                f"{self._instance.id} already has {limit} background tasks. "
-                "Queue the work instead, or raise Settings.max_background_tasks."
-            )
-        task = BackgroundTask(name, keeps_awake)
-        self.background[task] = None
+        task = self._count(name, keeps_awake)
         self._nursery.start_soon(self._drive, lambda: self._run_background(task, work), name=name)
         return task
+
+    def accompany(self, work: Callable[[], Awaitable[None]], name: str) -> None:
+        """For an asyncio task, which has its own errors, and must be told even if it never runs."""
+        task = self._count(name, keeps_awake=True)
+
+        async def run() -> None:
+            try:
+                await work()
+            finally:
+                self._forget(task)
+
+        self._nursery.start_soon(self._drive, run, name=name)
 
     def start_in(
         self, nursery: trio.Nursery, work: Callable[[], Coroutine[Any, Any, None]], name: str
@@ -83,6 +97,7 @@ class Tasks:
         return await self._instance.input.drive(work, self._instance.note_await)
 
     def cancel(self) -> None:
+        self.is_open = False
         self._nursery.cancel_scope.cancel()
 
     def failure(self, raised: BaseException) -> Exception:
@@ -125,5 +140,30 @@ class Tasks:
         except BaseException as raised:
             self.report("task:error", self.failure(raised), task=task.name)
         finally:
-            del self.background[task]
-            self._instance.idle.note_change()
+            self._forget(task)
+
+    def _count(self, name: str, keeps_awake: bool) -> BackgroundTask:
+        limit = self._instance.settings.max_background_tasks
+        if len(self.background) >= limit:
+            raise LimitError(
+                f"{self._instance.id} already has {limit} background tasks. "
+                "Queue the work instead, or raise Settings.max_background_tasks."
+            )
+        task = BackgroundTask(name, keeps_awake)
+        self.background[task] = None
+        return task
+
+    def _forget(self, task: BackgroundTask) -> None:
+        del self.background[task]
+        self._instance.idle.note_change()
+
+
+def is_within(ancestor: trio.lowlevel.Task | None) -> bool:
+    """Whether the running code is part of that task's, rather than something it set going."""
+    task = running_task()
+    while task is not None and task is not ancestor:
+        if (starter := started_by.get(task)) is not None:
+            task = starter()
+        else:
+            task = task.parent_nursery.parent_task if task.parent_nursery else None
+    return task is not None

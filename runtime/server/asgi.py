@@ -1,6 +1,7 @@
-"""A `RequestHandler` as an ASGI app, for hosts that run trio."""
+"""A `RequestHandler` as an ASGI app, for hosts that run trio or asyncio in the runtime's thread."""
 
 from contextlib import suppress
+from functools import partial
 
 import trio
 from starlette.datastructures import Headers
@@ -8,6 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from agentsrt.runtime.aio.crossing import await_trio, in_trio_code
 from agentsrt.runtime.requests import make_request
 from agentsrt.runtime.server.asgi_socket import as_http_scope, carry_socket
 from agentsrt.runtime.server.handler import RequestHandler
@@ -25,6 +27,10 @@ class HandlerAsgi:
         handler = self._handler
         if scope["type"] == "lifespan":
             await _answer_lifespan(receive, send)
+        elif not in_trio_code():
+            from agentsrt.runtime.aio.app_task import call
+
+            await await_trio(self(scope, partial(call, receive), partial(call, send)))
         elif not handler.is_for_actor(request_scope := as_http_scope(scope)):
             await handler.own_routes(scope, receive, send)
         elif scope["type"] == "websocket":

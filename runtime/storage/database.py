@@ -22,6 +22,7 @@ from agentsrt.runtime.errors import (
 )
 from agentsrt.runtime.settings import Settings
 from agentsrt.runtime.storage import guard
+from agentsrt.runtime.waiting import running_task
 
 Row = tuple[Any, ...]
 
@@ -59,7 +60,7 @@ class Database:
         self._fence: Exception | None = None
         self._savepoints: list[_Savepoint] = []
         self._savepoint_task: trio.lowlevel.Task | None = None
-        self._tasks_that_awaited: set[trio.lowlevel.Task] = set()
+        self._tasks_that_awaited: set[trio.lowlevel.Task | None] = set()
         self.on_new_table: Callable[[], None] = lambda: None
         self.dirty = False
         self.undo_count = 0
@@ -95,7 +96,7 @@ class Database:
     @contextmanager
     def savepoint(self) -> Iterator[None]:
         self.run("SAVEPOINT block")
-        task = self._savepoint_task = trio.lowlevel.current_task()
+        task = self._savepoint_task = running_task()
         outermost = not self._savepoints
         self._savepoints.append(_Savepoint([], []))
         try:
@@ -129,7 +130,7 @@ class Database:
 
     def note_await(self) -> None:
         """Undo any open savepoint, whose task is waiting, before others' writes can join it."""
-        if self._savepoints and self._savepoint_task is not None:
+        if self._savepoints:
             self._tasks_that_awaited.add(self._savepoint_task)
             while self._savepoints:
                 self._undo_savepoint()
@@ -172,7 +173,7 @@ class Database:
             with self._on_loan:
                 pass
         if self._savepoints or self._tasks_that_awaited:
-            task = trio.lowlevel.current_task()
+            task = running_task()
             if task is not self._savepoint_task:
                 self.note_await()
             if task in self._tasks_that_awaited:

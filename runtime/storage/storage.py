@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.storage.database import Database
 from agentsrt.runtime.storage.kv import KeyValue
 from agentsrt.runtime.storage.records import StoredAlarm
@@ -49,6 +50,7 @@ class Storage:
         """Rises when writes are undone or deleted wholesale: a cache of storage is then stale."""
         return self._database.undo_count
 
+    @any_library
     async def sync(self) -> None:
         """Wait until every write so far is on disk. Do this before any outside effect."""
         self._instance.check_storage()

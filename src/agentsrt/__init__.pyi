@@ -41,7 +41,6 @@ from .agents.client.reply import (
 )
 from .agents.connections import Connection as Connection
 from .agents.current import CurrentAgent as CurrentAgent, get_current_agent as get_current_agent
-from .agents.embedding.asgi_app import asgi_app as asgi_app
 from .agents.embedding.thread import RuntimeThread as RuntimeThread
 from .agents.hosting import Runtime as Runtime, open_runtime as open_runtime
 from .agents.mcp.callback import McpSignInResult as McpSignInResult
@@ -73,6 +72,7 @@ from .agents.tools.running_call import (
     current_tool_call as current_tool_call,
 )
 from .agents.tools.tool import FunctionTool as FunctionTool, Tool as Tool, tool as tool
+from .hosted import HostedApp as HostedApp, asgi_app as asgi_app
 from .runtime.actor import Actor as Actor
 from .runtime.context import ActorContext as ActorContext
 from .runtime.errors import (

@@ -7,8 +7,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from random import Random
 
-from agentsrt.testing import Fault, SimFailure, simulate
-from agentsrt.testing.faults import Plan
+from agentsrt.testing import SimFailure, simulate
+from agentsrt.testing.faults import DEFAULT_FAULTS, Plan, can_strike
 from support.chaos_app import app
 from support.scenarios import SCENARIOS
 
@@ -32,7 +32,7 @@ def run_batch(number):
             later = boundaries_of(SCENARIOS[name], plan)
             while later and len(plan.faults) < MAX_FAULTS:
                 step = chance.choice(later)
-                fault = chance.choice([each for each in Fault if each.applies_at(step.kind)])
+                fault = chance.choice([each for each in DEFAULT_FAULTS if can_strike(each, step)])
                 plan = plan.then(fault, step.boundary)
                 tried.add(plan)
                 later = boundaries_of(SCENARIOS[name], plan)[step.boundary :]

@@ -7,7 +7,7 @@ from agentsrt.cli.scenarios.failure import Failure
 from agentsrt.cli.scenarios.page import page_of
 from agentsrt.cli.scenarios.table import table_of
 from agentsrt.testing import Exploration, Fault, Step
-from agentsrt.testing.faults import Plan
+from agentsrt.testing.faults import HTTP_FAULTS, Plan
 
 MARKUP = '</pre><img src="x">&amp;\ud800'
 
@@ -28,7 +28,7 @@ def table(kinds, verdicts):
 
 
 def marks(line):
-    return "".join(line.split()[-len(Fault) :])
+    return "".join(line.split()[len(HTTP_FAULTS) - len(Fault) :])
 
 
 class Page(HTMLParser):

@@ -9,7 +9,7 @@ import trio
 from agentsrt.runtime.backend import wal_file
 from agentsrt.runtime.errors import PlatformError, StorageFailureError
 from agentsrt.runtime.instance.endings import Ending
-from agentsrt.testing.memory_disk import MemoryDisk
+from agentsrt.testing.virtual.disk import MemoryDisk
 from support.probe import Probe, file_of, id_of, inside, start
 
 pytestmark = pytest.mark.exhaustive

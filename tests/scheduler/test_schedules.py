@@ -8,7 +8,7 @@ import trio
 from agentsrt.runtime.errors import CopyError, LimitError, UnknownMethodError
 from agentsrt.runtime.instance.endings import Ending
 from agentsrt.scheduler.retry import RetryOptions
-from agentsrt.testing.virtual_world import START_OF_TIME
+from agentsrt.testing.virtual.world import START_OF_TIME
 from support.scheduling import raising
 
 

@@ -11,8 +11,8 @@ from agentsrt.runtime.node import open_node
 from agentsrt.runtime.requests import SOCKET_KEY, make_request
 from agentsrt.runtime.settings import Settings
 from agentsrt.runtime.sockets import ABNORMAL_CLOSURE, Close, Socket
-from agentsrt.testing.memory_disk import Drive, MemoryDisk
-from agentsrt.testing.virtual_world import VirtualWorld
+from agentsrt.testing.virtual.disk import Drive, MemoryDisk
+from agentsrt.testing.virtual.world import VirtualWorld
 
 PATIENCE = 3600
 

@@ -8,7 +8,7 @@ from agentsrt.runtime.instance.endings import Ending
 from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.waiting import Reply
 from agentsrt.scheduler.actor import SchedulingActor
-from agentsrt.testing.virtual_world import START_OF_TIME
+from agentsrt.testing.virtual.world import START_OF_TIME
 from support.machine import settle
 
 RESETS = [

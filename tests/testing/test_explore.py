@@ -1,7 +1,7 @@
 import os
+import secrets
 import subprocess
 import sys
-import time
 from itertools import count
 from pathlib import Path
 
@@ -29,7 +29,7 @@ TESTS = Path(__file__).parents[1]
 class Odd(Agent):
     @rpc
     async def stamp(self):
-        return time.perf_counter_ns()
+        return secrets.token_hex()
 
     async def spin(self, stubborn: bool):
         async def forever():
@@ -122,11 +122,11 @@ def test_a_check_runs_even_when_a_fault_cuts_the_scenario_short():
         explore(app, with_check, faults=["abort"])
 
 
-def test_a_scenario_that_reads_the_real_clock_is_reported():
+def test_a_scenario_that_draws_real_random_numbers_is_reported():
     async def scenario(sim):
         await (await sim.connect(Odd)).call("stamp")
 
-    with pytest.raises(NotDeterministic, match=r"(?s)differ at step.*ctx\.now\(\)"):
+    with pytest.raises(NotDeterministic, match=r"(?s)differ at step.*ctx\.random"):
         explore(odd, scenario)
 
 

@@ -315,5 +315,6 @@ async def test_a_transaction_can_build_on_what_it_stopped_or_deleted(sim):
 async def test_an_error_hook_that_stops_its_turn_holds_no_other_up(sim):
     sim.model.reply("Hi.")
     sim.start(App(Busy))
+    sim.expect_error(ZeroDivisionError)
     await sim.get(Busy, "b").fail_early()
     assert await sim.get(Busy, "b").texts() == ["next", "Hi."]

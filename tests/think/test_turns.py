@@ -25,6 +25,7 @@ def texts(request):
 
 
 async def test_without_a_model_the_error_says_what_to_write(sim):
+    sim.expect_error(NotImplementedError)
     tab = await open_tab(sim, Base.__base__)
     await tab.send("hi")
     assert "Bot has no get_model" in tab.error
@@ -106,6 +107,7 @@ async def test_a_hook_decides_on_each_call(sim, decision, output, mailed):
     async def before_tool_call(self, ctx):
         return decision
 
+    sim.expect_error(TypeError, "before_tool_call must return")
     sim.model.reply(call("send_mail", {"to": "ann"})).reply("OK.")
     tab = await open_tab(sim, before_tool_call=before_tool_call)
     await tab.send("mail")

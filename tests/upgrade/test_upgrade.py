@@ -7,7 +7,8 @@ from upgrade import app
 from upgrade.clients import OFFICE_REPORT, PLAIN_TEXTS, assert_all_is_there
 from upgrade.releases import APP, COMMITS, HERE, folder_files, unpack_folder
 
-from agentsrt.testing import explore, virtual_world
+from agentsrt.testing import explore
+from agentsrt.testing.virtual import world as virtual_world
 from support.hosting import hosting
 from support.process import AGENTSRT, Server
 

@@ -13,6 +13,7 @@ from agentsrt.agents import wire
 from agentsrt.agents.chat.failures import as_error
 from agentsrt.agents.chat.messages.tool_states import INTERRUPTED, cut
 from agentsrt.agents.tools.running_call import running_call
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import ActorContext
 from agentsrt.think.code_mode.functions import Function
 from agentsrt.think.code_mode.journal import Call, Execution, Journal, Output
@@ -142,7 +143,7 @@ class Attempt:
         try:
             # A copy, since the tool may change what it is given.
             input = wire.from_json(wire.to_json(call.input))
-            return Answer(from_host(await function.tool.run(input)))
+            return Answer(from_host(await call_app(function.tool.run, input)))
         except BaseException as raised:
             return Answer.failure(as_error(raised))
         finally:

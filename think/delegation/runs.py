@@ -19,6 +19,7 @@ from agentsrt.agents.chat.messages.tool_states import cut
 from agentsrt.agents.chat.results import Progress
 from agentsrt.agents.connections import Connection
 from agentsrt.runtime.actor import stored_name
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import part_of
 from agentsrt.runtime.errors import FacetDeletedError, LimitError, PlatformError, UnknownClassError
 from agentsrt.scheduler.failures import doubled
@@ -121,7 +122,7 @@ class AgentRuns:
         for run in doomed:
             self._stop_following(run.id)
             self._records.delete(run.id)
-            await self._agent.delete_sub_agent(run.class_name, run.id)
+            await call_app(self._agent.delete_sub_agent, run.class_name, run.id)
         self._note_change()
         return len(doomed)
 
@@ -204,7 +205,7 @@ class AgentRuns:
         )
         if cls is None:
             raise UnknownClassError(f"The app no longer has the class {run.class_name}.")
-        child = cast("Think[Any]", await self._agent.sub_agent(cls, run.id))
+        child = cast("Think[Any]", await call_app(self._agent.sub_agent, cls, run.id))
         if run.task and not run.must_cancel:
             await child.submit_messages([Message.user(run.task)], submission_id=run.id)
             run.task = ""

@@ -8,6 +8,7 @@ from typing import Any
 
 from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.tools.tool import declared_tools, tool
+from agentsrt.runtime.aio.crossing import calls_into
 from agentsrt.think.extensions.manifest import (
     ExtensionManifest,
     ExtensionPermissions,
@@ -113,7 +114,7 @@ class Host:
 
     def _workspace(self, access: WorkspaceAccess) -> Files:
         self._require(f'workspace "{access}"', lambda each: may_use_workspace(each, access))
-        files: Files = self._agent.workspace
+        files: Files = calls_into(self._agent.workspace)
         return files
 
     def _allows(self, test: Callable[[ExtensionPermissions], bool]) -> bool:

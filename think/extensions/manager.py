@@ -13,6 +13,7 @@ import msgspec
 
 from agentsrt.agents import wire
 from agentsrt.agents.tools.tool import Input, Tool, check_tool_name
+from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import LimitError
 from agentsrt.think.extensions import source as snippets
@@ -63,6 +64,7 @@ class ExtensionManager:
         self._loaded: dict[str, _Loaded] = {}
         self._sessions_with_blocks: WeakSet[Any] = WeakSet()
 
+    @any_library
     async def load(self, manifest: ExtensionManifest | Mapping[str, Any], source: str) -> None:
         """Raises `PermissionError` if it asks for too much, and `ValueError` if it is faulty."""
         self._add(await self._examine(_validated(manifest, ExtensionManifest), source))
@@ -93,6 +95,7 @@ class ExtensionManager:
             )
         ]
 
+    @any_library
     async def restore(self, own: Iterable[Extension] = ()) -> None:
         """Bring back what is stored, and bring the app's `own` up to date with its code."""
         stored = self._ctx.storage.kv.list(prefix=KEY_PREFIX, type=_Loaded).values()
@@ -113,6 +116,7 @@ class ExtensionManager:
     def hooks_for(self, name: str) -> bool:
         return any(name in each.manifest.hooks for each in self._loaded.values())
 
+    @any_library
     async def run_hooks(self, name: str, snapshot: dict[str, Any]) -> builtins.list[Any]:
         """What the hooks returned, in load order, leaving out `None` and those that failed."""
         results = []

@@ -7,6 +7,7 @@ import msgspec
 
 from agentsrt.agents.chat.messages.message import OUTPUT_AVAILABLE, Message, tool_name, tool_parts
 from agentsrt.agents.tools.tool import Tool, tool
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.think.session.blocks import Blocks
 
 UNLOADED = "[Unloaded. Call load_context to read it again.]"
@@ -38,11 +39,12 @@ def block_tools(blocks: Blocks) -> list[Tool]:
 
     async def search_context(label: str, query: str) -> str:
         """Find the entries of a searchable context block that hold every word of the query."""
-        return await blocks.able_to("search", label).provider.search(query) or "Nothing was found."
+        provider = blocks.able_to("search", label).provider
+        return await call_app(provider.search, query) or "Nothing was found."
 
     async def load_context(label: str, key: str) -> str:
         """Read one of the documents that an on-demand context block lists."""
-        content: str | None = await blocks.able_to("load", label).provider.load(key)
+        content: str | None = await call_app(blocks.able_to("load", label).provider.load, key)
         if content is None:
             raise LookupError(f"{label} has no document {key!r}. Use a key that the block lists.")
         return content

@@ -12,6 +12,7 @@ from typing import Any, Literal, Protocol
 import trio
 
 from agentsrt.agents import wire
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.errors import LimitError
 from agentsrt.runtime.storage.sql import Table
@@ -78,7 +79,7 @@ class Declared:
         )
 
     async def read(self) -> ContextBlock:
-        return self.holding(await self.provider.get() or "")
+        return self.holding(await call_app(self.provider.get) or "")
 
 
 class _Row:
@@ -147,10 +148,10 @@ class Blocks:
         if block.kind != "writable":
             raise TypeError(f"The block {label!r} holds entries. Use its provider's `set`.")
         async with self._writing:  # A model's calls run side by side.
-            before = (await block.provider.get() or "") if append else ""
+            before = (await call_app(block.provider.get) or "") if append else ""
             has_break = not before or before.endswith("\n") or content.startswith("\n")
             written = _within_limit(block, before + ("" if has_break else "\n") + content)
-            await block.provider.set(written.content)
+            await call_app(block.provider.set, written.content)
         return written
 
     async def put_entry(self, label: str, content: str, title: str | None) -> str:
@@ -158,7 +159,7 @@ class Blocks:
         block = self.able_to("set", label)
         content = _within_limit(block, content).content
         key = _key(wire.well_formed(title or "").strip() or content)
-        await block.provider.set(key, content)
+        await call_app(block.provider.set, key, content)
         return key
 
     async def prompt(self) -> str:

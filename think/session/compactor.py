@@ -8,8 +8,8 @@ from agentsrt.agents import wire
 from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
 from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.chat.turns.store import Store
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.diagnostics.logs import log_error
-from agentsrt.runtime.waiting import resolved
 from agentsrt.think.session.block_tools import blank_unloaded
 from agentsrt.think.session.blocks import Blocks
 from agentsrt.think.session.overlays import Overlay, Overlays, overlaid
@@ -92,7 +92,7 @@ class Compactor:
     async def _summarise(self, function: CompactFunction) -> bool:
         shown = self._window(self._store.queue.ids_after_head())
         before = self._messages(shown)
-        if (result := await function(self._messages(shown))) is None:
+        if (result := await call_app(function, self._messages(shown))) is None:
             return False
         span = _span(result, [each.id for each in before])
         chosen = [
@@ -123,7 +123,7 @@ class Compactor:
         messages = self.for_model(self._store.queue.ids_after_head())
         if self.counter is None:
             return message_tokens(messages) + text_tokens(prompt)
-        return await resolved(self.counter(messages, prompt))
+        return await call_app(self.counter, messages, prompt)
 
     def _shown(self, path: list[str]) -> list[str | Overlay]:
         return overlaid(path, self.overlays.newest_first(), self._is_system)

@@ -11,6 +11,7 @@ from agentsrt.agents.chat.turns.listener import Listener
 from agentsrt.agents.chat.turns.store import Store
 from agentsrt.agents.connections import Connection
 from agentsrt.agents.tools.tool import Tool
+from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.context import part_of
 from agentsrt.think.session.block_tools import block_tools
 from agentsrt.think.session.blocks import Blocks, ContextBlock, ContextProvider
@@ -156,9 +157,11 @@ class Session(Conversation):
     async def get_context_blocks(self) -> list[ContextBlock]:
         return await self._blocks.read_all()
 
+    @any_library
     async def replace_context_block(self, label: str, content: str) -> ContextBlock:
         return await self._blocks.write(label, content, append=False)
 
+    @any_library
     async def append_context_block(self, label: str, content: str) -> ContextBlock:
         """On a line of its own."""
         return await self._blocks.write(label, content, append=True)
@@ -176,9 +179,11 @@ class Session(Conversation):
 
     # Compaction. Each returns whether a summary was stored, and logs a failure rather than raise.
 
+    @any_library
     async def compact(self) -> bool:
         return await self._compactor.compact(forced=True)
 
+    @any_library
     async def compact_if_needed(self) -> bool:
         """Also true if one was stored since it was last asked, as in the background."""
         await self._compactor.compact(forced=False)

@@ -7,6 +7,7 @@ from agentsrt.agents.chat.messages.message import Message, is_settled, tool_part
 from agentsrt.agents.chat.messages.tool_states import cut
 from agentsrt.agents.models.generation import generate
 from agentsrt.agents.models.interface import Model
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.think.session.overlays import SUMMARY_PREFIX
 from agentsrt.think.session.tokens import as_text, message_tokens
 
@@ -53,7 +54,9 @@ def create_compact_function(
         if all(_is_summary(each) for each in middle):
             return None
         prompt = _prompt(middle)
-        summary = await (summarize(prompt) if callable(summarize) else _ask(summarize, prompt))
+        summary = await (
+            call_app(summarize, prompt) if callable(summarize) else _ask(summarize, prompt)
+        )
         return Compaction(middle[0].id, middle[-1].id, summary)
 
     return compact

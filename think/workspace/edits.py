@@ -8,6 +8,7 @@ import msgspec
 import trio
 
 from agentsrt.agents import wire
+from agentsrt.runtime.aio.crossing import any_library, calls_into
 from agentsrt.think.workspace import json_files, paths
 from agentsrt.think.workspace.diffs import unified_diff
 from agentsrt.think.workspace.files import Files, WorkspaceError, check_size, missing
@@ -70,6 +71,7 @@ class AppliedEdits(msgspec.Struct, frozen=True):
     total_changed: int
 
 
+@any_library
 async def plan_edits(files: Files, instructions: Sequence[Mapping[str, Any]]) -> EditPlan:
     """Writes nothing. Each instruction sees what those before it did."""
     draft = Draft(files)
@@ -88,6 +90,7 @@ async def plan_edits(files: Files, instructions: Sequence[Mapping[str, Any]]) ->
     return EditPlan(draft.edits, draft.total_changed, len(draft.edits))
 
 
+@any_library
 async def apply_edit_plan(
     files: Files,
     plan: EditPlan | Mapping[str, Any],
@@ -105,6 +108,7 @@ async def apply_edit_plan(
     return await draft.apply(dry_run, rollback_on_error)
 
 
+@any_library
 async def apply_edits(
     files: Files,
     edits: Sequence[Mapping[str, str]],
@@ -148,7 +152,7 @@ class Draft:
     """The files as they would be after the edits so far."""
 
     def __init__(self, files: Files) -> None:
-        self._files = files
+        self._files = calls_into(files)
         self._real_paths: dict[str, str] = {}
         self._contents: dict[str, bytes | None] = {}
         self._swaps: list[Swap] = []

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from agentsrt.runtime.aio.crossing import calls_into
 from agentsrt.think.workspace import json_files, mime, surveys
 from agentsrt.think.workspace.diffs import unified_diff
 from agentsrt.think.workspace.edits import (
@@ -59,7 +60,7 @@ def state_functions(files: Files) -> dict[str, Callable[..., Awaitable[Any]]]:
 
 class _State:
     def __init__(self, files: Files) -> None:
-        self._files = files
+        self._files = calls_into(files)
 
     async def read_file(self, path: str) -> str:
         """A text file's content. It must exist."""

@@ -7,6 +7,7 @@ import msgspec
 
 from agentsrt.agents import wire
 from agentsrt.runtime.actor import Actor, stored_name
+from agentsrt.runtime.aio.crossing import call_app, calls_into
 from agentsrt.runtime.context import ActorContext
 from agentsrt.think.workspace import paths
 from agentsrt.think.workspace.files import FileInfo, Files, WorkspaceError
@@ -30,10 +31,10 @@ class WorkspaceHost:
     async def call_workspace(self, method: str, arguments: list[Any]) -> Any:
         """The far end of a `SharedWorkspace`. Browsers cannot call it."""
         if method == _SWAP:
-            return await swap(self.workspace, msgspec.convert(arguments, list[Swap]))
+            return await swap(calls_into(self.workspace), msgspec.convert(arguments, list[Swap]))
         if method not in _FORWARDED:
             raise WorkspaceError(f"ENOSYS: {method!r} is not one of the methods of Files.")
-        return await getattr(self.workspace, method)(*arguments)
+        return await call_app(getattr(self.workspace, method), *arguments)
 
 
 class SharedWorkspace:

@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, ParamSpec
 
 from agentsrt.agents.tools.tool import Tool, declared_tools, tool
+from agentsrt.runtime.aio.crossing import calls_into
 from agentsrt.think.workspace import mime, paths
 from agentsrt.think.workspace.edits import rewrite
 from agentsrt.think.workspace.exact_edit import replace_once
@@ -43,7 +44,7 @@ def _reporting(method: Callable[P, Awaitable[Result]]) -> Callable[P, Awaitable[
 
 class _Tools:
     def __init__(self, files: Files) -> None:
-        self._files = files
+        self._files = calls_into(files)
 
     @tool(idempotent=True)
     @_reporting

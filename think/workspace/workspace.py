@@ -6,6 +6,7 @@ from functools import partial
 
 import msgspec
 
+from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.think.workspace import globs, mime, paths
@@ -114,6 +115,7 @@ class Workspace:
         page = (min(each, MAX_SQL_INTEGER) for each in (limit, offset))
         return [each.info() for each in self._rows.children(folder.path, *page)]
 
+    @any_library
     async def glob(self, pattern: str) -> list[FileInfo]:
         glob, effort = globs.Glob(pattern), Effort()
         found: list[FileInfo] = []

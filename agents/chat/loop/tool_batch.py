@@ -4,7 +4,6 @@ A tool starts only once its call is on disk. So after a crash, a call with no re
 have perhaps run, and is not run again unless its tool says that is safe.
 """
 
-import logging
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -21,8 +20,9 @@ from agentsrt.agents.chat.turns.state import ToolTime
 from agentsrt.agents.models.interface import ToolCall
 from agentsrt.agents.tools.running_call import RunningCall, is_outside_turn, running_call
 from agentsrt.agents.tools.tool import Input, Tool
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import instance_of
-from agentsrt.runtime.diagnostics.logs import log
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.errors import CopyError
 
 MAX_PARALLEL_TOOLS = 32
@@ -124,9 +124,9 @@ class ToolBatch:
         self._store.emit("tool:start", step)
         started_at = self._store.ctx.now()
         try:
-            return await tool.run(input)
+            return await call_app(tool.run, input)
         except Exception as error:
-            log(logging.INFO, "tool:traceback", actor=str(self._store.ctx.id), exc_info=error)
+            log_error("tool:traceback", error, actor=str(self._store.ctx.id))
             raise
         finally:
             time = ToolTime(call["toolCallId"], tool.name, started_at, self._store.ctx.now())

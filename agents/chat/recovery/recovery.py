@@ -23,9 +23,9 @@ from agentsrt.agents.chat.turns.run import Run
 from agentsrt.agents.chat.turns.state import Turn
 from agentsrt.agents.chat.turns.store import Store
 from agentsrt.agents.models.interface import ModelError
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.errors import MemoryLimitError
-from agentsrt.runtime.waiting import resolved
 from agentsrt.scheduler.failures import Failure, classify
 
 HOOK_TIMEOUT = 60
@@ -293,7 +293,7 @@ class Recovery:
     async def _call(self, hook: Callable[[RecoveryContext], Any], turn: Turn) -> Any:
         try:
             with trio.fail_after(HOOK_TIMEOUT):
-                return await resolved(hook(self._context(turn)))
+                return await call_app(hook, self._context(turn))
         finally:
             await trio.lowlevel.checkpoint_if_cancelled()  # The turn may have ended meanwhile.
 

@@ -4,7 +4,6 @@ It holds the agent awake while any turn is left. That hold is also a job that is
 a reset, which is what brings an interrupted turn back with no client there.
 """
 
-import logging
 from collections.abc import Callable
 
 import trio
@@ -22,7 +21,7 @@ from agentsrt.agents.chat.turns.state import Turn
 from agentsrt.agents.chat.turns.store import Store, current_store
 from agentsrt.agents.current import current_connection, current_request
 from agentsrt.runtime.context import part_of, start_task
-from agentsrt.runtime.diagnostics.logs import log
+from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.scheduler.scheduler import Scheduler
 
 MAX_START_DELAY = 3600
@@ -154,5 +153,4 @@ class Driver:
             self._endings.end(turn, "error", text)
 
     def _log_failure(self, turn: Turn, error: Exception) -> None:
-        actor = str(self._store.ctx.id)
-        log(logging.INFO, "chat:traceback", actor=actor, request=turn.request_id, exc_info=error)
+        log_error("chat:traceback", error, actor=str(self._store.ctx.id), request=turn.request_id)

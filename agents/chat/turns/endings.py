@@ -31,6 +31,7 @@ from agentsrt.agents.chat.turns.run import Run
 from agentsrt.agents.chat.turns.state import OUTCOMES, Turn
 from agentsrt.agents.chat.turns.store import Store, current_store
 from agentsrt.agents.overrides import is_overridden
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import instance_of, note, part_of
 from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.diagnostics.logs import log
@@ -263,7 +264,7 @@ class Endings:
             current_store.set(store)
             with awake:
                 try:
-                    await store.app.on_chat_response(result)
+                    await call_app(store.app.on_chat_response, result)
                 finally:
                     if store.policy.replays_response_hook and not store.ctx.has_ended:
                         store.records.hook_ran(record)

@@ -10,7 +10,7 @@ from agentsrt.agents.chat.turns.answers import Answers
 from agentsrt.agents.chat.turns.listener import Listener
 from agentsrt.agents.chat.turns.state import Turn
 from agentsrt.agents.chat.turns.store import Store
-from agentsrt.runtime.waiting import resolved
+from agentsrt.runtime.aio.crossing import call_app
 
 
 async def prepare(store: Store, answers: Answers, turn: Turn) -> bool:
@@ -59,7 +59,7 @@ async def _store_messages(store: Store, turn: Turn) -> bool:
     """False if they were to come from a function, which went with an earlier instance."""
     messages = turn.to_store
     if (change := store.handles[turn.id].change) is not None:
-        messages = store.writer.checked(await resolved(change(store.messages())))
+        messages = store.writer.checked(await call_app(change, store.messages()))
     await trio.lowlevel.checkpoint_if_cancelled()
     if messages is not None:
         store.writer.put_from_app(messages)

@@ -10,7 +10,7 @@ from agentsrt.agents.chat.failures import as_error
 from agentsrt.agents.chat.loop.scope import TurnScope
 from agentsrt.agents.chat.turns.run import Run
 from agentsrt.agents.chat.turns.store import Store
-from agentsrt.runtime.waiting import resolved
+from agentsrt.runtime.aio.crossing import call_app, iterate_app
 
 # A producer may never await. Then these are what lets other agents run, and frames leave.
 ITEMS_PER_PAUSE = 128
@@ -28,9 +28,9 @@ async def produce(store: Store, run: Run, tools: trio.Nursery) -> Exception | No
     try:
         with trio.move_on_after(patience) as watchdog:
             context = ChatContext(TurnScope(store, run, tools))
-            given = await resolved(store.app.on_chat_message(context))
+            given = await call_app(store.app.on_chat_message, context)
             if isinstance(given, AsyncIterable):
-                await _feed(store, run, given, watchdog, patience)
+                await _feed(store, run, iterate_app(given), watchdog, patience)
             elif isinstance(given, str | None):
                 if given and not run.ended:
                     run.add(given)

@@ -31,6 +31,7 @@ from agentsrt.agents.chat.turns.state import Turn
 from agentsrt.agents.connections import Connection
 from agentsrt.runtime.context import note
 from agentsrt.runtime.diagnostics.logs import log_error
+from agentsrt.runtime.instance.tasks import is_within
 from agentsrt.runtime.waiting import Changes
 
 MAX_ENDED_TURNS_READABLE = 16
@@ -127,10 +128,7 @@ class Store:
 
     def is_inside_turn(self) -> bool:
         """Whether the running code is part of a turn, rather than something a turn set going."""
-        task: trio.lowlevel.Task | None = trio.lowlevel.current_task()
-        while task is not None and task is not self.driver_task:
-            task = task.parent_nursery.parent_task if task.parent_nursery else None
-        return task is not None
+        return is_within(self.driver_task)
 
     def hidden_ids(self) -> Container[str]:
         """A turn does not see the messages that came for later turns."""

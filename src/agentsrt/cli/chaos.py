@@ -1,15 +1,25 @@
 """`agentsrt chaos`: its options, and what must hold before pytest is imported."""
 
+import os
 from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
+MAX_JOBS = 256
 _NEEDED = ("pytest", "pytest_trio", "rich")
 
 
 class CannotRun(click.ClickException):
     exit_code = 2
+
+
+def _number_of_jobs(context: click.Context, option: click.Parameter, given: str) -> int:
+    if given == "auto":
+        return min(os.cpu_count() or 1, MAX_JOBS)
+    if not (given.isdecimal() and 1 <= int(given) <= MAX_JOBS):
+        raise click.BadParameter(f"give a number from 1 to {MAX_JOBS}, or auto.")
+    return int(given)
 
 
 @click.command()
@@ -20,6 +30,14 @@ class CannotRun(click.ClickException):
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="Seed for every scenario.")
 @click.option("--replay", metavar="PLAN", help="Run only this plan, as printed by a failure.")
 @click.option(
+    "--jobs",
+    "-j",
+    default="1",
+    metavar="N",
+    callback=_number_of_jobs,
+    help="Share each scenario's runs among N processes. `auto` is one for each core.",
+)
+@click.option(
     "--report",
     default="chaos-report.html",
     show_default=True,
@@ -27,7 +45,12 @@ class CannotRun(click.ClickException):
     help="Where the timeline of a failure goes.",
 )
 def chaos(
-    paths: tuple[str, ...], keywords: str | None, seed: int | None, replay: str | None, report: Path
+    paths: tuple[str, ...],
+    keywords: str | None,
+    seed: int | None,
+    replay: str | None,
+    report: Path,
+    jobs: int,
 ) -> None:
     """Run simulation tests, with every fault at every boundary.
 
@@ -53,6 +76,6 @@ def chaos(
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--replay") from None
     try:
-        raise SystemExit(run_scenarios(paths, keywords, seed, plan, report.absolute()))
+        raise SystemExit(run_scenarios(paths, keywords, seed, plan, report.absolute(), jobs))
     except CommandError as error:
         raise CannotRun(str(error)) from None

@@ -11,7 +11,7 @@ import os
 import time
 from collections.abc import Callable
 from ipaddress import ip_address
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from starlette.datastructures import Headers
 from starlette.requests import cookie_parser
@@ -19,6 +19,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Scope
 
 from agentsrt.agents.origins import is_loopback
+from agentsrt.agents.paths import mounted_path
 
 PREFIX = "/_agentsrt"
 TOKEN_VARIABLE = "AGENTSRT_CONSOLE_TOKEN"
@@ -82,7 +83,8 @@ class Guard:
             is_own = all(self._is_own(each, headers) for each in headers.getlist("origin"))
         else:  # Browsers name no origin when they load a script or an image, or follow a link.
             is_own = headers.get("sec-fetch-site", "none") in ("none", "same-origin") or (
-                headers.get("sec-fetch-dest") == "document" and scope["path"].rstrip("/") == PREFIX
+                headers.get("sec-fetch-dest") == "document"
+                and mounted_path(scope).rstrip("/") == PREFIX
             )
         return None if is_own else PlainTextResponse("Other pages may not use the console.", 403)
 
@@ -105,7 +107,7 @@ class Guard:
             COOKIE,
             f"{expiry}.{self._signature(expiry)}",
             max_age=SESSION_SECONDS,
-            path=f"{PREFIX}/",
+            path=home_path(scope),
             secure=Headers(raw=list(scope["headers"])).get("origin", "").startswith("https:"),
             httponly=True,
             samesite="strict",
@@ -129,6 +131,11 @@ class Guard:
         host = headers.get("host", "")
         own = {_origin_of(url) for url in (f"http://{host}", f"https://{host}", self._public_url)}
         return _origin_of(origin) in own - {None}
+
+
+def home_path(scope: Scope) -> str:
+    """Of the console's page, wherever the app is mounted."""
+    return f"{quote(scope.get('root_path', '').rstrip('/'))}{PREFIX}/"
 
 
 def _same(given: str, wanted: bytes) -> bool:

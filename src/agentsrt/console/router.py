@@ -13,6 +13,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from agentsrt.agents.hosting import handler_of
+from agentsrt.agents.paths import mounted_path
 from agentsrt.console.address import published_address
 from agentsrt.console.guard import PREFIX, Guard
 from agentsrt.console.timeline import Timeline
@@ -68,5 +69,5 @@ class ConsoleRouter:
 
 
 def _is_ours(scope: Scope) -> bool:
-    path: str = scope["path"]
+    path = mounted_path(scope)
     return path.startswith(PREFIX) and path[len(PREFIX) : len(PREFIX) + 1] in ("", "/")

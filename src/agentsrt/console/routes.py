@@ -12,7 +12,7 @@ from agentsrt.agents.hosting import Runtime, node_of
 from agentsrt.console import actions, owners, pages, questions
 from agentsrt.console.agent_path import actor_at
 from agentsrt.console.errors import ConsoleError
-from agentsrt.console.guard import PREFIX, Guard
+from agentsrt.console.guard import PREFIX, Guard, home_path
 from agentsrt.console.inspector import Inspector
 from agentsrt.console.timeline import Timeline
 from agentsrt.runtime.diagnostics.logs import log_error
@@ -44,7 +44,7 @@ class Routes:
         self._inspector = Inspector(node_of(runtime), timeline)
 
     async def answer(self, request: Request) -> Response:
-        segments = paths.segments(paths.raw_path(request.scope))[1:]
+        segments = paths.mounted_segments(request.scope)[1:]
         try:
             if (refusal := self._guard.refusal(request.scope)) is not None:
                 response = await self._answer_stranger(request, segments, refusal)
@@ -119,7 +119,7 @@ class Routes:
         form = parse_qs((await request.body())[:MAX_SIGN_IN_BYTES].decode(errors="replace"))
         if not self._guard.is_token(form.get("token", [""])[0].strip()):
             return pages.sign_in(was_wrong=True)
-        response = RedirectResponse(f"{PREFIX}/", 303)
+        response = RedirectResponse(home_path(request.scope), 303)
         self._guard.start_session(request.scope, response)
         return response
 
@@ -142,7 +142,8 @@ class Routes:
 
 
 def _with_slash(request: Request) -> Response | None:
-    return None if request.scope["path"] == f"{PREFIX}/" else RedirectResponse(f"{PREFIX}/")
+    is_home = paths.mounted_path(request.scope) == f"{PREFIX}/"
+    return None if is_home else RedirectResponse(home_path(request.scope))
 
 
 def _json(value: object, status: int = 200) -> Response:

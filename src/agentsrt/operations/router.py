@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import trio
 from starlette.responses import PlainTextResponse, Response
 
+from agentsrt.agents.paths import mounted_path
 from agentsrt.console.guard import PREFIX, Guard
 from agentsrt.runtime.sockets import POLICY_VIOLATION
 
@@ -48,13 +49,13 @@ class OperationsRouter:
         return self._inner.settings
 
     def is_for_actor(self, scope: Scope) -> bool:
-        return scope["path"] not in _PATHS and self._inner.is_for_actor(scope)
+        return mounted_path(scope) not in _PATHS and self._inner.is_for_actor(scope)
 
     async def fetch(self, request: Request) -> Response:
         return await self._inner.fetch(request)
 
     async def own_routes(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] not in _PATHS:
+        if mounted_path(scope) not in _PATHS:
             await self._inner.own_routes(scope, receive, send)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close", "code": POLICY_VIOLATION})
@@ -72,9 +73,9 @@ class OperationsRouter:
         # HAProxy's checks use OPTIONS unless they are told otherwise.
         if scope["method"] not in ("GET", "HEAD", "OPTIONS"):
             return PlainTextResponse("Use GET.\n", 405, {"allow": "GET, HEAD, OPTIONS"})
-        if scope["path"] == METRICS:
+        if mounted_path(scope) == METRICS:
             return self._guard.refusal(scope) or await self._metrics()
-        if scope["path"] == READY and not self._is_ready:
+        if mounted_path(scope) == READY and not self._is_ready:
             return PlainTextResponse("not ready\n", 503)
         return PlainTextResponse("ok\n")
 

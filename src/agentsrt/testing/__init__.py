@@ -1,7 +1,8 @@
 """Runs an app on a simulated clock, disk and network, and crashes it at every point."""
 
 from agentsrt.testing.api import crash_everywhere, explore, simulate
-from agentsrt.testing.chat_client import SimChat
+from agentsrt.testing.chat.client import SimChat
+from agentsrt.testing.chat.model import SimModel
 from agentsrt.testing.client import SimClient
 from agentsrt.testing.errors import (
     InvariantViolation,
@@ -12,10 +13,9 @@ from agentsrt.testing.errors import (
 )
 from agentsrt.testing.explorer import Exploration
 from agentsrt.testing.faults import Fault, Plan
-from agentsrt.testing.outside import Effect, Effects, MockHttp
+from agentsrt.testing.outside.mocks import Effect, Effects, MockHttp
 from agentsrt.testing.runner import Run
 from agentsrt.testing.sim import Sim, current_sim
-from agentsrt.testing.sim_model import SimModel
 from agentsrt.testing.trace import Step
 
 __all__ = [

@@ -6,10 +6,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from agentsrt.agents.app import App
+from agentsrt.runtime.aio.crossing import AsyncLibrary
 from agentsrt.testing import report
 from agentsrt.testing.errors import NoBoundary
 from agentsrt.testing.explorer import Exploration, Explorer
-from agentsrt.testing.faults import Fault, Plan, as_fault
+from agentsrt.testing.faults import DEFAULT_FAULTS, Fault, Plan, as_fault
 from agentsrt.testing.options import options
 from agentsrt.testing.runner import Run, Scenario, run_once
 from agentsrt.testing.sim import DEFAULT_MAX_STEPS, Sim
@@ -22,6 +23,8 @@ def simulate(
     seed: int = 0,
     replay: str | None = None,
     max_steps: int = DEFAULT_MAX_STEPS,
+    block_network: bool = False,
+    async_library: AsyncLibrary | None = None,
 ) -> Sim:
     """Run a scenario once, check the invariants, and return the finished `Sim`.
 
@@ -29,8 +32,8 @@ def simulate(
     """
     __tracebackhide__ = True
     plan = plan_for(seed) if replay is None else Plan.parse(replay)
-    sim = Sim(plan.seed, max_steps)
-    raise_if_failed(run_once(scenario, app, plan, sim))
+    sim = _new_sim(plan, max_steps, block_network)
+    raise_if_failed(run_once(scenario, app, plan, sim, async_library))
     return sim
 
 
@@ -38,23 +41,32 @@ def explore(
     app: App,
     scenario: Scenario,
     *,
-    faults: Iterable[Fault | str] = tuple(Fault),
+    faults: Iterable[Fault | str] = DEFAULT_FAULTS,
     second_faults: int = 0,
     seed: int = 0,
     max_steps: int = DEFAULT_MAX_STEPS,
+    block_network: bool = False,
+    async_library: AsyncLibrary | None = None,
 ) -> Exploration:
     """Run a scenario clean, then with each fault at each boundary. Raises `SimFailure`.
 
     Args:
         second_faults: For each of those runs, how many more to try, each with a second fault at
             a later boundary. They are drawn by the seed; a large number tries every pair.
+        block_network: Whether a connection that no mock answers fails the test.
+        async_library: What the scenario is written for, if that differs from the app.
     """
     __tracebackhide__ = True
     if isinstance(faults, str):
         raise TypeError(f"faults must be a list, such as [{faults!r}].")
     if second_faults < 0:
         raise ValueError(f"second_faults must be 0 or more, not {second_faults}.")
-    explorer = Explorer(scenario, app, max_steps, options.listener)
+
+    def perform(plan: Plan) -> Run:
+        sim = _new_sim(plan, max_steps, block_network)
+        return run_once(scenario, app, plan, sim, async_library)
+
+    explorer = Explorer(perform, options)
     if options.replay is not None:
         raise_if_failed(explorer.run(options.replay))
         return explorer.result
@@ -64,10 +76,12 @@ def explore(
 def crash_everywhere(
     app: App,
     *,
-    faults: Iterable[Fault | str] = tuple(Fault),
+    faults: Iterable[Fault | str] = DEFAULT_FAULTS,
     second_faults: int = 0,
     seed: int = 0,
     max_steps: int = DEFAULT_MAX_STEPS,
+    block_network: bool = False,
+    async_library: AsyncLibrary | None = None,
 ) -> Callable[[Callable[..., Awaitable[object]]], Callable[..., None]]:
     """Make an `async def` that takes `sim` first into a test that `explore`s it.
 
@@ -92,6 +106,8 @@ def crash_everywhere(
                 second_faults=second_faults,
                 seed=seed,
                 max_steps=max_steps,
+                block_network=block_network,
+                async_library=async_library,
             )
 
         others = [each for name, each in signature.parameters.items() if name != "sim"]
@@ -102,6 +118,13 @@ def crash_everywhere(
     return decorate
 
 
+def _new_sim(plan: Plan, max_steps: int, block_network: bool) -> Sim:
+    sim = Sim(plan.seed, max_steps)
+    if block_network:
+        sim.http.block_network()
+    return sim
+
+
 def plan_for(seed: int) -> Plan:
     """The command line outranks the test."""
     return options.replay or Plan(seed if options.seed is None else options.seed)
@@ -109,6 +132,8 @@ def plan_for(seed: int) -> Plan:
 
 def raise_if_failed(run: Run) -> None:
     __tracebackhide__ = True
+    for text in run.notices:
+        options.listener.noticed(text)
     if run.failure is not None:
         raise report.failure_of(run)
     reached = len(run.boundaries)

@@ -10,6 +10,7 @@ import trio
 from agentsrt.agents import wire
 from agentsrt.agents.client.errors import ClientConnectionError, RpcError
 from agentsrt.agents.hosting import handler_of
+from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.requests import SOCKET_KEY, make_request
@@ -55,6 +56,7 @@ class SimClient:
     def is_connected(self) -> bool:
         return self._link is not None and self._link.closed is None
 
+    @any_library
     async def call(
         self, method: str, *args: object, on_chunk: Callable[[Any], None] | None = None
     ) -> Any:
@@ -66,6 +68,7 @@ class SimClient:
         link.post(wire.to_json({"type": wire.RPC, "id": call_id, "method": method, "args": args}))
         return await reply.wait()
 
+    @any_library
     async def set_state(self, state: object) -> None:
         text = wire.to_json({"type": wire.STATE, "state": state})
         link = await self._connected()
@@ -73,11 +76,13 @@ class SimClient:
         link.post(text)
         await self._stage.quiesce()
 
+    @any_library
     async def send_raw(self, message: str | bytes | Mapping[str, Any]) -> None:
         link = await self._connected()
         link.post(message if isinstance(message, str | bytes) else wire.to_json(message))
         await self._stage.quiesce()
 
+    @any_library
     async def disconnect(self) -> None:
         """Close the socket, and stay away until `reconnect`."""
         self._is_wanted = False
@@ -85,6 +90,7 @@ class SimClient:
             self._link.cut(NORMAL_CLOSURE)
         await self._stage.quiesce()
 
+    @any_library
     async def reconnect(self) -> None:
         self._is_wanted, self._refusal = True, None
         self._note_change()

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from random import Random
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from agentsrt.agents.app import App
 from agentsrt.testing import report
-from agentsrt.testing.errors import NoBoundary, SimFailure
-from agentsrt.testing.faults import Fault, Plan
-from agentsrt.testing.options import Listener
-from agentsrt.testing.runner import Run, Scenario, run_once
-from agentsrt.testing.sim import Sim
+from agentsrt.testing.errors import NoBoundary, NotDeterministic, SimFailure
+from agentsrt.testing.faults import Fault, Plan, can_strike
+from agentsrt.testing.options import Options
+from agentsrt.testing.runner import Run
+from agentsrt.testing.stage import MAX_NOTICES
 from agentsrt.testing.trace import Step
+from agentsrt.testing.workers import map_plans
 
 RUNS_PER_COLLECTION = 50
 
@@ -41,16 +44,25 @@ class Exploration:
         return len(self.verdicts)
 
 
+class _Tried(NamedTuple):
+    """All of a run that a worker process sends back."""
+
+    verdict: Verdict
+    with_one_more: list[Plan]
+    notices: Sequence[str]
+
+
 class Explorer:
-    def __init__(self, scenario: Scenario, app: App, max_steps: int, listener: Listener) -> None:
-        self._scenario = scenario
-        self._app = app
-        self._max_steps = max_steps
-        self._listener = listener
+    def __init__(self, perform: Callable[[Plan], Run], options: Options) -> None:
+        self._perform = perform
+        self._listener = options.listener
+        self._jobs = options.jobs
+        self._runs_here = 0
+        self._notices: dict[str, None] = {}
         self.result = Exploration()
 
     def run(self, plan: Plan) -> Run:
-        run = run_once(self._scenario, self._app, plan, Sim(plan.seed, self._max_steps))
+        run = self._perform(plan)
         if run.failure is None and run.mistake is not None and not plan.faults:
             run.failure = SimFailure(f"Even with no fault, {run.mistake}")
         return run
@@ -67,12 +79,15 @@ class Explorer:
             raise
         finally:
             self._listener.finished(self.result)
+            for text in islice(self._notices, MAX_NOTICES):
+                self._listener.noticed(text)
         return self.result
 
     def _search(self, seed: int, faults: Sequence[Fault], second_faults: int) -> None:
         result, chance = self.result, Random(seed)
         clean = self.run(Plan(seed))
         result.boundaries = clean.boundaries
+        self._notices |= dict.fromkeys(clean.notices)
         if clean.failure is not None:
             result.failure = clean
             return
@@ -85,37 +100,46 @@ class Explorer:
             )
         result.planned = len(singles) * (1 + second_faults)
         doubles: list[Plan] = []
-        for plan in singles:
-            run = self._try(plan)
-            report.check_same(clean, run, up_to=_first_fault(run))
+        for tried in self._try_all(singles, clean, faults if second_faults else ()):
             if result.failure is not None and not self._listener.wants_every_run:
                 return
-            if second_faults:
-                further = list(_with_one_more(run, faults, after=plan.faults[0][1]))
-                doubles += chance.sample(further, min(second_faults, len(further)))
+            further = tried.with_one_more
+            doubles += chance.sample(further, min(second_faults, len(further)))
         # Single faults come first, so a pair is reported only if neither would do alone.
         result.planned = len(singles) + (0 if result.failure else len(doubles))
-        for plan in doubles:
+        for _ in self._try_all([] if result.failure else doubles, clean, ()):
             if result.failure is not None:
                 return
-            self._try(plan)
 
-    def _try(self, plan: Plan) -> Run:
-        run, result = self.run(plan), self.result
-        verdict: Verdict = "cut short" if run.was_cut_short else "passed"
-        result.verdicts[plan] = verdict if run.failure is None else "failed"
-        if run.failure is not None and result.failure is None:
-            result.failure = run
-        if result.runs % RUNS_PER_COLLECTION == 0:
+    def _try_all(self, plans: list[Plan], clean: Run, more: Sequence[Fault]) -> Iterator[_Tried]:
+        result = self.result
+        with closing(map_plans(partial(self._try, clean, more), plans, self._jobs)) as all_tried:
+            for plan, tried in zip(plans, all_tried, strict=True):
+                result.verdicts[plan] = tried.verdict
+                self._notices |= dict.fromkeys(tried.notices)
+                if tried.verdict == "failed" and result.failure is None:  # It ran in a worker.
+                    result.failure = self.run(plan)
+                    if result.failure.failure is None:
+                        raise NotDeterministic(f"The plan {plan} failed once, and then passed.")
+                self._listener.progressed(result)
+                yield tried
+
+    def _try(self, clean: Run, more: Sequence[Fault], plan: Plan) -> _Tried:
+        run = self.run(plan)
+        self._runs_here += 1
+        if self._runs_here % RUNS_PER_COLLECTION == 0:
             gc.collect(1)
-        self._listener.progressed(result)
-        return run
+        report.check_same(clean, run, up_to=_first_fault(run))
+        verdict: Verdict = "cut short" if run.was_cut_short else "passed"
+        if run.failure is not None:
+            verdict, self.result.failure = "failed", self.result.failure or run
+        return _Tried(verdict, list(_with_one_more(run, more, plan.faults[0][1])), run.notices)
 
 
 def _with_one_more(run: Run, faults: Sequence[Fault], after: int) -> Iterator[Plan]:
     for step in run.boundaries[after:]:
         for fault in faults:
-            if step.boundary is not None and fault.applies_at(step.kind):
+            if step.boundary is not None and can_strike(fault, step):
                 yield run.plan.then(fault, step.boundary)
 
 

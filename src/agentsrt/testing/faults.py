@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
+from agentsrt.testing.trace import Step
+
 
 class Fault(StrEnum):
     HIBERNATE = "hibernate"
@@ -25,12 +27,22 @@ class Fault(StrEnum):
     MODEL_STALL = "model_stall"
     """The model goes silent, until it would have timed out."""
     MODEL_ERROR = "model_error"
+    REQUEST_LOST = "request_lost"
+    """An HTTP request never arrives."""
+    ANSWER_LOST = "answer_lost"
+    """An HTTP request has its effect, and the caller sees the same error as if it had none."""
+    ERROR_STATUS = "error_status"
+    """An HTTP request has no effect, and is answered with 503. It is tried only if named."""
 
     def applies_at(self, boundary: str) -> bool:
+        if self in HTTP_FAULTS:
+            return boundary == "call"
         return boundary == "model" or self not in MODEL_FAULTS
 
 
 MODEL_FAULTS = (Fault.MODEL_STALL, Fault.MODEL_ERROR)
+HTTP_FAULTS = (Fault.REQUEST_LOST, Fault.ANSWER_LOST, Fault.ERROR_STATUS)
+DEFAULT_FAULTS = tuple(each for each in Fault if each is not Fault.ERROR_STATUS)
 
 BOUNDARIES = (
     "receive",
@@ -47,6 +59,10 @@ BOUNDARIES = (
 """The steps at which `crash_everywhere` puts a fault."""
 
 _PLAN = re.compile(r"(\d+)(?::(\w+@\d+(?:,\w+@\d+)*))?")
+
+
+def can_strike(fault: Fault, step: Step) -> bool:
+    return step.is_request if fault in HTTP_FAULTS else fault.applies_at(step.kind)
 
 
 def as_fault(given: Fault | str) -> Fault:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from agentsrt.agents.app import App
+from agentsrt.agents.app import App, library_of
 from agentsrt.agents.hosting import Runtime, node_of
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.node import Node, open_node
-from agentsrt.testing.memory_disk import Drive, MemoryDisk
-from agentsrt.testing.virtual_world import VirtualWorld
+from agentsrt.testing.virtual.disk import Drive, MemoryDisk
+from agentsrt.testing.virtual.world import VirtualWorld
 from agentsrt.testing.watched_backend import WatchedBackend
 
 if TYPE_CHECKING:
@@ -94,7 +94,8 @@ class Host:
         self._is_starting = True
         world = _ProcessWorld(self._world, self._note)
         backend = WatchedBackend(MemoryDisk(self.drive), world)
-        async with open_node(self.app.classes, backend, world, self.app.settings) as node:
+        app = self.app
+        async with open_node(app.classes, backend, world, app.settings, library_of(app)) as node:
             self._is_starting = False
             if self._is_over:
                 return

@@ -9,7 +9,7 @@ from agentsrt.agents.app import App
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.endings import Ending, reason_for
 from agentsrt.runtime.node import Node
-from agentsrt.testing.faults import MODEL_FAULTS, Fault
+from agentsrt.testing.faults import HTTP_FAULTS, MODEL_FAULTS, Fault
 
 if TYPE_CHECKING:
     from agentsrt.testing.stage import Stage
@@ -49,6 +49,9 @@ class Injector:
         self.struck = 0
         self.model_fault: Fault | None = None
         """For the next event of a model's."""
+        self.http_fault: Fault | None = None
+        """For the next request that a mock would answer."""
+        self.has_failed_a_request = False
         self._file_to_fail: str | None = None
 
     def passed(self, kind: str, actor: ActorId | None, boundary: int | None) -> None:
@@ -75,6 +78,8 @@ class Injector:
             stage.host.kill(aim.downtime, power_too=fault is Fault.POWER_LOSS)
         elif fault in MODEL_FAULTS:
             self.model_fault = fault
+        elif fault in HTTP_FAULTS:
+            self.http_fault = fault
         elif fault is Fault.DROP_CONNECTION:
             for link in list(stage.links):
                 if actor is None or link.actor in (None, actor):
@@ -91,7 +96,7 @@ class Injector:
 
     def heal(self) -> None:
         self.aims.clear()
-        self.model_fault = self._file_to_fail = None
+        self.model_fault = self.http_fault = self._file_to_fail = None
 
     def _fails_once(self, operation: str, name: str) -> bool:
         fails = operation == "sync" and name == self._file_to_fail

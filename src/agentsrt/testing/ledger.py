@@ -9,7 +9,7 @@ from agentsrt.agents.models.interface import ModelRequest
 from agentsrt.agents.models.scripted import problem_in
 from agentsrt.runtime.errors import CodeUpdatedError, ScriptUpgradedError
 from agentsrt.runtime.identity import ActorId
-from agentsrt.testing.chat_ledger import ChatLedger
+from agentsrt.testing.chat.ledger import ChatLedger
 from agentsrt.testing.stored import Stored
 
 if TYPE_CHECKING:

@@ -20,15 +20,16 @@ from typing import Any, ClassVar, TypeVar
 from agentsrt.agents.app import App
 from agentsrt.agents.models.scripted import Step as ModelStep
 from agentsrt.runtime.actor import Actor
+from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.testing import report, strategies
 from agentsrt.testing.api import plan_for
-from agentsrt.testing.chat_client import SimChat
+from agentsrt.testing.chat.client import SimChat
+from agentsrt.testing.chat.model import OFF_SCRIPT
 from agentsrt.testing.errors import NoBoundary, NotDeterministic
 from agentsrt.testing.explorer import RUNS_PER_COLLECTION
 from agentsrt.testing.faults import Plan
 from agentsrt.testing.runner import Run, is_a_faults_doing, run_once
 from agentsrt.testing.sim import DEFAULT_MAX_STEPS, Sim
-from agentsrt.testing.sim_model import OFF_SCRIPT
 from agentsrt.testing.strategies import MAX_TABS, AimedFault, ClientAction, weighted
 from agentsrt.testing.trace import printable
 
@@ -157,7 +158,7 @@ class Machine:
 
     async def _play(self, steps: _Steps) -> None:
         sim, stage = self.sim, self.sim._on_stage()
-        await self.setup()
+        await call_app(self.setup)
         self._boundaries_of_setup = stage.boundaries
         for step in steps:
             stage.record("step", None, repr(step))
@@ -175,9 +176,9 @@ class Machine:
             return
         try:
             # A copy, since the same steps are played again.
-            await getattr(self, step.method)(**copy.deepcopy(step.arguments))
+            await call_app(getattr(self, step.method), **copy.deepcopy(step.arguments))
         except Exception as error:
-            if not (self.sim.faults_struck and is_a_faults_doing(error)):
+            if not (self.sim.faults_struck and is_a_faults_doing(error, self.sim._on_stage())):
                 raise
             self.sim._on_stage().record("step", None, f"cut short by {type(error).__name__}")
 
@@ -202,7 +203,7 @@ class ChatMachine(Machine):
 
     async def setup(self) -> None:
         self.sim.model.respond_with(lambda request: OFF_SCRIPT)
-        self.tabs.append(await self.open_tab())
+        self.tabs.append(await call_app(self.open_tab))
 
     async def open_tab(self) -> SimChat:
         """Override it to give a name, headers or client tools."""
@@ -218,7 +219,7 @@ class ChatMachine(Machine):
         tab = self.tabs[act.tab % len(self.tabs)]
         if act.kind == "open_tab":
             if len(self.tabs) < MAX_TABS:
-                self.tabs.append(await self.open_tab())
+                self.tabs.append(await call_app(self.open_tab))
         elif act.kind == "disconnect":
             await tab.disconnect()
         else:

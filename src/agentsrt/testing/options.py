@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from agentsrt.runtime.diagnostics.logs import LOGGER_NAME
 from agentsrt.testing.faults import Plan
 
 if TYPE_CHECKING:
@@ -22,11 +24,16 @@ class Listener:
 
     def finished(self, exploration: Exploration) -> None: ...
 
+    def noticed(self, text: str) -> None:
+        """Something that fails no test, but should be known to whoever wrote it."""
+        logging.getLogger(LOGGER_NAME).warning("%s", text)
+
 
 @dataclass(slots=True)
 class Options:
     seed: int | None = None
     replay: Plan | None = None
+    jobs: int = 1
     listener: Listener = Listener()  # noqa: RUF009 (it has no state)
 
 

@@ -26,7 +26,7 @@ def failure_of(run: Run, replay: str | None = None) -> BaseException:
         f"{headline(error)}\n\nFaults: {faults_of(run)}\n\n{timeline(run.steps)}\n\n"
         f"Replay: {replay or replay_command(run.plan)}"
     )
-    failure.__cause__ = None if isinstance(error, SimFailure) else error
+    failure.__cause__ = error.__cause__ if isinstance(error, SimFailure) else error
     failure.__suppress_context__ = True
     failure._run = run
     return failure
@@ -79,6 +79,6 @@ def check_same(first: Run, second: Run, up_to: int | None = None) -> None:
         return
     raise NotDeterministic(
         f"The scenario is not deterministic. Two runs from seed {first.plan.seed} {difference}\n"
-        "Take time and chance from ctx.now(), ctx.random and ctx.new_id(), and make anything "
-        "that changes, such as a scripted model or a counter, inside the scenario."
+        "Make anything that changes, such as a scripted model, a counter or a database, inside "
+        "the scenario. `secrets` and `os.urandom` do not follow the seed: use ctx.random."
     )

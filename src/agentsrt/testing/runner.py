@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 import trio
 
-from agentsrt.agents.app import App
+from agentsrt.agents.app import App, library_of
 from agentsrt.agents.client.errors import RpcError
 from agentsrt.agents.models import stand_in
+from agentsrt.runtime.aio.crossing import AsyncLibrary, call_app, checked_library, written_for
+from agentsrt.runtime.aio.stepped_loop import loop_class
 from agentsrt.runtime.diagnostics import logs
 from agentsrt.runtime.errors import PlatformError, ResetError
-from agentsrt.testing.determinism import run_seeded
-from agentsrt.testing.errors import InvariantViolation, NeverSettled, NoBoundary
+from agentsrt.testing.errors import InvariantViolation, NeverSettled, NoBoundary, SimFailure
 from agentsrt.testing.faults import BOUNDARIES, Plan
 from agentsrt.testing.injector import Aim
+from agentsrt.testing.mistakes import described, is_programming_error
+from agentsrt.testing.outside.http_clients import answered_by
+from agentsrt.testing.outside.mocks import LOST
 from agentsrt.testing.sim import FAILED_BY_FAULT, Sim, running
 from agentsrt.testing.stage import Stage
 from agentsrt.testing.trace import Step
 from agentsrt.testing.verdict import check_invariants
+from agentsrt.testing.virtual.determinism import run_seeded
+from agentsrt.testing.virtual.loop import VirtualLoop
 
 Scenario = Callable[[Sim], Awaitable[object]]
 
@@ -38,18 +45,24 @@ class Run:
     """A fault raised in the scenario, so the assertions after that point did not run."""
     mistake: str | None = None
     """The first sign, before any fault, that the app did not get to do what the test is for."""
+    notices: Sequence[str] = ()
 
     @property
     def boundaries(self) -> list[Step]:
         return [step for step in self.steps if step.boundary is not None]
 
 
-def run_once(scenario: Scenario, app: App | None, plan: Plan, sim: Sim) -> Run:
-    if trio.lowlevel.in_trio_run():
+def run_once(
+    scenario: Scenario, app: App | None, plan: Plan, sim: Sim, library: AsyncLibrary | None = None
+) -> Run:
+    """`library` is the scenario's. By default it is the app's."""
+    library = checked_library(library or (library_of(app) if app else "trio"))
+    if trio.lowlevel.in_trio_run() or asyncio._get_running_loop() is not None:
         raise RuntimeError("A simulation runs its own event loop. Call this from a plain `def`.")
     run = Run(plan, sim.trace)
     try:
-        run_seeded(lambda: _Performance(scenario, app, run, sim).play(), plan.seed, sim._budget)
+        with answered_by(sim.http), sim.http._network.watched(), written_for(library):
+            run_seeded(lambda: _Performance(scenario, app, run, sim).play(), plan.seed, sim._budget)
     except NeverSettled as error:
         run.failure = error
     finally:
@@ -77,6 +90,7 @@ class _Performance:
             stage.world.answer_http = sim.http._answer
             stage.injector.aims += [Aim(fault, at) for fault, at in self._run.plan.faults]
             running.set(sim)
+            loop_class.set(VirtualLoop)
             stand_in.substitute.set(sim._stand_in)
             logs.diverted.to = stage.log
             sim._budget.on_spent = self._stop
@@ -90,7 +104,7 @@ class _Performance:
             except BaseException as error:  # pytest's own outcomes are not Exceptions.
                 self._run.failure = self._first_problem(stage, error)
             finally:
-                self._run.mistake = stage.mistake
+                self._run.mistake, self._run.notices = stage.mistake, list(stage.notices)
                 stage.is_checking = True
                 if stage.has_started:
                     stage.host.shut_down()
@@ -102,13 +116,11 @@ class _Performance:
         if self._app is not None:
             sim.start(self._app)
         try:
-            if not inspect.isawaitable(played := self._scenario(sim)):
-                raise TypeError("A scenario must be an `async def` that takes the sim.")
-            await played
+            await call_app(self._begin)
         except Exception as error:
             # A test that aims its own fault knows where it strikes, and must expect the error.
             has_struck = any(aim not in stage.injector.aims for aim in planned)
-            if not (has_struck and is_a_faults_doing(error)):
+            if not (has_struck and is_a_faults_doing(error, stage)):
                 raise
             self._run.was_cut_short = True
             stage.record("scenario", None, f"cut short by {type(error).__name__}: {error}")
@@ -125,24 +137,49 @@ class _Performance:
         await check_invariants(sim, stage)
         await sim._run_checks()
         stage.raise_any_violation()
+        if stage.programming_error is not None:
+            raise _as_failure(stage.programming_error)
+
+    def _begin(self) -> Awaitable[object]:
+        if not inspect.isawaitable(played := self._scenario(self._sim)):
+            raise TypeError("A scenario must be an `async def` that takes the sim.")
+        return played
 
     def _stop(self, reason: str) -> None:
         self._why_stopped = reason
         self._patience.cancel()
 
     def _first_problem(self, stage: Stage, error: BaseException) -> BaseException:
-        """A broken promise explains more than the assertion that failed because of it."""
+        """A broken promise, or the app's own error, explains more than the assertion after it."""
         while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
             error = error.exceptions[0]
         if stage.violations and isinstance(error, Exception):
             return InvariantViolation(stage.violations[0])
+        if stage.programming_error is not None and isinstance(error, Exception):
+            return _as_failure(stage.programming_error)
         return error
 
 
-def is_a_faults_doing(error: BaseException) -> bool:
+def _as_failure(error: BaseException) -> SimFailure:
+    failure = SimFailure(
+        f"Even with no fault, the app raised {described(error)}\n"
+        f"If the test is meant to cause that, call sim.expect_error({type(error).__name__})."
+    )
+    failure.__cause__ = error
+    return failure
+
+
+def is_a_faults_doing(error: BaseException, stage: Stage) -> bool:
     if isinstance(error, BaseExceptionGroup):
-        return all(is_a_faults_doing(each) for each in error.exceptions)
+        return all(is_a_faults_doing(each, stage) for each in error.exceptions)
+    if stage.injector.has_failed_a_request and _came_from_app(error):
+        return True  # Each client library and each app has its own word for a failed request.
     if getattr(getattr(error, "response", None), "extensions", {}).get(FAILED_BY_FAULT):
         return True  # From raise_for_status().
     is_relayed = isinstance(error, RpcError) and str(error) in _RESET_MESSAGES
     return is_relayed or isinstance(error, PlatformError)
+
+
+def _came_from_app(error: BaseException) -> bool:
+    is_remote = getattr(error, "remote", False) and not is_programming_error(error)
+    return is_remote or isinstance(error, RpcError) or LOST in str(error)

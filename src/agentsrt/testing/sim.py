@@ -14,18 +14,24 @@ from agentsrt.agents.chat.results import ClientTool
 from agentsrt.agents.models.http_model import HttpModel, Remote
 from agentsrt.agents.models.interface import Model
 from agentsrt.runtime.actor import Actor, stored_name
+from agentsrt.runtime.aio.crossing import (
+    AsyncLibrary,
+    any_library,
+    call_app,
+    library_here,
+    written_for,
+)
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.storage.sql import SqlValue
-from agentsrt.runtime.waiting import resolved
-from agentsrt.testing.chat_client import SETTLE_LIMIT, SimChat
+from agentsrt.testing.chat.client import SETTLE_LIMIT, SimChat
+from agentsrt.testing.chat.model import FaultyModel, SimModel
 from agentsrt.testing.client import SimClient
-from agentsrt.testing.determinism import StepBudget
 from agentsrt.testing.faults import Fault, as_fault
 from agentsrt.testing.injector import DEFAULT_DOWNTIME, Aim
-from agentsrt.testing.outside import Effects, MockHttp
-from agentsrt.testing.sim_model import FaultyModel, SimModel
+from agentsrt.testing.outside.mocks import Effects, MockHttp
 from agentsrt.testing.stage import Stage
 from agentsrt.testing.trace import Step, timeline
+from agentsrt.testing.virtual.determinism import StepBudget
 
 if TYPE_CHECKING:
     import httpx2
@@ -63,7 +69,8 @@ class Sim:
         self._stage: Stage | None = None
         self._budget = StepBudget(max_steps)
         self._clients: list[SimClient] = []
-        self._checks: list[Callable[[], Awaitable[None] | None]] = []
+        self._checks: list[tuple[Callable[[], Awaitable[None] | None], AsyncLibrary]] = []
+        self._follow_app: Callable[[App], None] = lambda app: None
 
     def __repr__(self) -> str:
         return f"<Sim with seed {self.seed}>"
@@ -75,6 +82,7 @@ class Sim:
         if self._on_stage().has_started:
             raise RuntimeError("An app is running. To deploy another: inject('code_update', app=).")
         self._on_stage().start(app)
+        self._follow_app(app)
 
     @property
     def model(self) -> SimModel:
@@ -89,6 +97,7 @@ class Sim:
         """A stub that a reset does not break for good, and that waits out a restart."""
         return cast(A, _LastingStub(self._on_stage(), cls, name))
 
+    @any_library
     async def connect(
         self,
         agent: type[Actor] | str,
@@ -102,6 +111,7 @@ class Sim:
             SimClient(self._on_stage(), self._path(agent, name), headers or {}, number)
         )
 
+    @any_library
     async def chat(
         self,
         agent: type[Actor] | str,
@@ -114,6 +124,7 @@ class Sim:
         number, path = len(self._clients) + 1, self._path(agent, name)
         return await self._opened(SimChat(self._on_stage(), path, headers or {}, number, tools))
 
+    @any_library
     async def request(self, method: str, path: str, **options: Any) -> httpx2.Response:
         """An HTTP request to the app. The options are httpx2's, such as `json` and `headers`."""
         import httpx2
@@ -159,6 +170,7 @@ class Sim:
         """What `ctx.now()` gives. Every run begins at 2026-01-01 00:00 UTC."""
         return self._on_stage().world.now()
 
+    @any_library
     async def advance(self, time: float | timedelta) -> None:
         """Let this many seconds pass, with all that happens in them."""
         self._budget.advancing += 1
@@ -169,6 +181,7 @@ class Sim:
         await self._on_stage().quiesce()
         self._on_stage().raise_any_violation()
 
+    @any_library
     async def settle(self, limit: float = SETTLE_LIMIT) -> None:
         """Run until no turn, fiber, background task or due job is left, and clients are back.
 
@@ -219,8 +232,17 @@ class Sim:
 
     def check(self, assertions: Check) -> Check:
         """Run this function once the run has healed and settled, even if a fault cut it short."""
-        self._checks.append(assertions)
+        self._checks.append((assertions, library_here()))
         return assertions
+
+    def expect_error(self, kind: type[BaseException], match: str = "") -> None:
+        """The app may leave such errors uncaught. `match` is searched for in their text."""
+        self._on_stage().expected_errors.add(kind, match)
+
+    @property
+    def notices(self) -> list[str]:
+        """Uncaught errors and real connections that did not fail the run."""
+        return list(self._on_stage().notices)
 
     def _on_stage(self) -> Stage:
         if self._stage is None:
@@ -253,8 +275,9 @@ class Sim:
         return client
 
     async def _run_checks(self) -> None:
-        for check in self._checks:
-            await resolved(check())
+        for check, library in self._checks:
+            with written_for(library):
+                await call_app(check)
 
 
 class _LastingStub:
@@ -267,6 +290,7 @@ class _LastingStub:
         if method.startswith("__"):
             raise AttributeError(method)
 
+        @any_library
         async def call(*args: Any, **kwargs: Any) -> Any:
             runtime = await self._stage.host.up()
             return await getattr(runtime.get(self._cls, self._name), method)(*args, **kwargs)

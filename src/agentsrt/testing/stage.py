@@ -20,9 +20,10 @@ from agentsrt.testing.faults import BOUNDARIES
 from agentsrt.testing.host import Host
 from agentsrt.testing.injector import Injector
 from agentsrt.testing.ledger import Ledger
+from agentsrt.testing.mistakes import ExpectedErrors, described, is_programming_error, leaves
 from agentsrt.testing.stored import Stored, read_stored
-from agentsrt.testing.trace import Step
-from agentsrt.testing.virtual_world import VirtualWorld
+from agentsrt.testing.trace import Step, printable
+from agentsrt.testing.virtual.world import VirtualWorld
 
 if TYPE_CHECKING:
     from agentsrt.testing.sim_socket import SimSocket
@@ -30,11 +31,12 @@ if TYPE_CHECKING:
 Args = TypeVarTuple("Args")
 
 MAX_STEPS_KEPT = 200_000
+MAX_NOTICES = 50
+MAX_NOTICE_LENGTH = 500
 FIRST_SETTLE_PAUSE = 0.06
 LONGEST_SETTLE_PAUSE = 30
 
 _TOOL_STEPS = {"tool:start": "tool started", "tool:finish": "tool finished"}
-_CODING_MISTAKES = (AttributeError, ImportError, NameError, TypeError)
 
 
 class Stage:
@@ -50,6 +52,10 @@ class Stage:
         self.busy_clients: list[Callable[[], str | None]] = []
         self.violations: list[str] = []
         self.mistake: str | None = None
+        """The first sign, before any fault, that the app did not get to do what the test is for."""
+        self.programming_error: BaseException | None = None
+        self.expected_errors = ExpectedErrors()
+        self.notices: dict[str, None] = {}
         self._nursery = nursery
         self._host: Host | None = None
         self._work: dict[ActorId, list[tuple[float, str]]] = {}
@@ -83,7 +89,14 @@ class Stage:
 
     # Steps.
 
-    def record(self, kind: str, actor: ActorId | None, text: str, aim_as: str = "") -> None:
+    def record(
+        self,
+        kind: str,
+        actor: ActorId | None,
+        text: str,
+        aim_as: str = "",
+        is_request: bool = False,
+    ) -> None:
         """A fault that was aimed at this step strikes before this returns."""
         if self.is_checking:
             return
@@ -92,7 +105,7 @@ class Stage:
             boundary = self.boundaries = self.boundaries + 1
         if len(self.steps) < MAX_STEPS_KEPT:
             name = "" if actor is None else str(actor)
-            self.steps.append(Step(trio.current_time(), kind, name, text, boundary))
+            self.steps.append(Step(trio.current_time(), kind, name, text, boundary, is_request))
         if self.injector.aims and kind != "fault":
             self.injector.passed(aim_as or kind, actor, boundary)
 
@@ -106,6 +119,8 @@ class Stage:
             self.record(step, actor, "" if step == "alarm" else detail.removeprefix("call "))
         elif self.speaker_is_dead():
             return
+        elif kind == "error":
+            self._uncaught(detail)
         elif kind == "event":
             event, payload = detail
             ledger.event(event, payload)
@@ -127,8 +142,8 @@ class Stage:
 
     def log(self, level: int, event: str, fields: dict[str, Any]) -> None:
         error = fields.get("exc_info")
-        if isinstance(error, _CODING_MISTAKES) and event != "rpc:traceback":  # Its caller hears.
-            self.suspect(f"the app raised {type(error).__name__}: {error}")
+        if isinstance(error, BaseException) and not self.speaker_is_dead():
+            self._uncaught(error, has_caller=event == "rpc:traceback")
         is_trouble = error is not None or level >= logging.WARNING
         is_event = "agent" in fields  # Those are in the trace already.
         if is_trouble and not is_event and not self.speaker_is_dead():
@@ -140,6 +155,26 @@ class Stage:
         """The runtime takes such a failure in its stride, so every invariant would still hold."""
         if self.mistake is None and not self.injector.struck:
             self.mistake = text
+
+    def notice(self, text: str) -> None:
+        """For what fails no test, but should be known to whoever wrote it."""
+        if len(self.notices) < MAX_NOTICES:
+            self.notices[printable(text[:MAX_NOTICE_LENGTH])] = None
+
+    def _uncaught(self, raised: BaseException, has_caller: bool = False) -> None:
+        """A fault makes errors on purpose, so after one only programming errors are news."""
+        for error in leaves(raised):
+            if error in self.expected_errors:
+                continue
+            if self.injector.struck:
+                if is_programming_error(error):
+                    self.notice(f"After a fault, the app raised {described(error)}")
+            elif has_caller:
+                continue
+            elif is_programming_error(error):
+                self.programming_error = self.programming_error or error
+            else:
+                self.notice(f"The app left uncaught: {described(error)}")
 
     def violate(self, actor: ActorId | None, text: str) -> None:
         """Raised later, from the test's own task, where no agent can catch it."""

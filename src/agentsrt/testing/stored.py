@@ -16,7 +16,7 @@ from agentsrt.agents.chat.turns.state import Turn
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.storage.records import Records
 from agentsrt.scheduler import fiber_recovery, keep_alive
-from agentsrt.testing.memory_disk import Drive, MemoryDisk
+from agentsrt.testing.virtual.disk import Drive, MemoryDisk
 
 _OWN_JOBS = (keep_alive.KIND, fiber_recovery.KIND)
 

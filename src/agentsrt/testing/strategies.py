@@ -11,8 +11,8 @@ from typing import Any, Literal, TypeVar, get_args
 
 from agentsrt.agents.models.interface import ErrorKind, ModelError, Reasoning
 from agentsrt.agents.models.scripted import ScriptedModel, Step
-from agentsrt.testing.chat_client import SimChat
-from agentsrt.testing.faults import BOUNDARIES, Fault, as_fault
+from agentsrt.testing.chat.client import SimChat
+from agentsrt.testing.faults import BOUNDARIES, DEFAULT_FAULTS, Fault, as_fault
 from agentsrt.testing.sim import Sim
 
 try:
@@ -116,7 +116,7 @@ class ClientAction(_Brief):
 
 
 def faults(
-    kinds: Iterable[Fault | str] = tuple(Fault), *, on: Iterable[str] = BOUNDARIES
+    kinds: Iterable[Fault | str] = DEFAULT_FAULTS, *, on: Iterable[str] = BOUNDARIES
 ) -> st.SearchStrategy[AimedFault]:
     """Faults that strike now, some boundaries ahead, or `on` a kind of boundary or event."""
     fault = st.sampled_from([as_fault(each) for each in _some(kinds, "kinds")])

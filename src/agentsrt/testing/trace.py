@@ -22,6 +22,8 @@ class Step(NamedTuple):
     text: str
     boundary: int | None = None
     """Its number, from 1, if a fault can be put here."""
+    is_request: bool = False
+    """Whether it is a call in which an HTTP request leaves for a mock."""
 
     def summary(self) -> str:
         """One short line, with nothing in it that a terminal would obey."""

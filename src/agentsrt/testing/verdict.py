@@ -11,7 +11,7 @@ from agentsrt.agents.chat.messages.message import Message, tool_parts
 from agentsrt.agents.chat.messages.sanitise import sanitised
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.node import index_classes
-from agentsrt.testing.chat_client import SimChat
+from agentsrt.testing.chat.client import SimChat
 from agentsrt.testing.client import SimClient
 from agentsrt.testing.stage import Stage
 from agentsrt.testing.stored import Stored

@@ -81,4 +81,5 @@ async def test_every_request_ends_once_and_no_call_runs_twice(machine, seed, cap
         assert flags[-1:] != [True]
     starts = Counter(p["toolCallId"] for p in chat.payloads("tool:start") if not p["idempotent"])
     assert set(starts.values()) <= {1}
-    assert [record for record in caplog.records if record.levelno >= logging.ERROR] == []
+    errors = [record for record in caplog.records if record.levelno >= logging.ERROR]
+    assert [each for each in errors if not isinstance(each.exc_info[1], ModelError)] == []

@@ -14,7 +14,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 from trio_websocket import ConnectionClosed, ConnectionRejected, open_websocket_url
 
-from agentsrt.agents.embedding.asgi_app import asgi_app
+from agentsrt import asgi_app
 from agentsrt.agents.embedding.thread import RuntimeThread
 from support.embedded import PATIENCE, app, stream_closed
 

@@ -61,6 +61,9 @@ class Display(Listener):
                 self._out.print(line)
             self.say(f"\n{totals_of(exploration)}")
 
+    def noticed(self, text: str) -> None:
+        self.say(text, "yellow")
+
     def show_failure(self, failure: Failure) -> None:
         self.say(f"\nFAILED {failure.test}", "bold red")
         self.say(failure.headline)

@@ -28,7 +28,12 @@ _ALWAYS = [
 
 
 def run_scenarios(
-    paths: Sequence[str], keywords: str | None, seed: int | None, plan: Plan | None, report: Path
+    paths: Sequence[str],
+    keywords: str | None,
+    seed: int | None,
+    plan: Plan | None,
+    report: Path,
+    jobs: int,
 ) -> int:
     """Returns the exit status. Raises `CommandError` if nothing could be learnt."""
     given = {"-k": keywords, "--sim-seed": seed, "--sim-replay": plan}
@@ -36,12 +41,12 @@ def run_scenarios(
     interrupt, pytests_output = Interrupt(), io.StringIO()
     display = Display(interrupt)
     session = _Session(display, interrupt, is_replay=plan is not None)
-    before, options.listener = options.listener, display
+    before, options.listener, options.jobs = options.listener, display, jobs
     try:
         with redirect_stdout(pytests_output), interrupt.deferred():
             status = pytest.main([*_ALWAYS, *arguments, *paths], plugins=[session])
     finally:
-        options.listener = before
+        options.listener, options.jobs = before, 1
 
     if session.problems:
         raise CommandError("\n".join(session.problems))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from agentsrt.testing import Exploration, Fault, Step
+from agentsrt.testing.faults import can_strike
 
 WIDTH = 80
 MAX_LABEL = 44
@@ -27,6 +28,9 @@ _HEADINGS = {
     Fault.DROP_CONNECTION: "dro",
     Fault.MODEL_STALL: "sta",
     Fault.MODEL_ERROR: "err",
+    Fault.REQUEST_LOST: "req",
+    Fault.ANSWER_LOST: "ans",
+    Fault.ERROR_STATUS: "503",
 }
 _CELL = 4
 _FAILED_AS_A_PAIR = "failed with a second fault"
@@ -105,7 +109,7 @@ def _by_first_fault(exploration: Exploration) -> dict[tuple[Fault, int | None], 
 
 
 def _untried(fault: Fault, step: Step) -> str:
-    return "not run" if fault.applies_at(step.kind) else "does not apply"
+    return "not run" if can_strike(fault, step) else "does not apply"
 
 
 def _by_kind(steps: Sequence[Step], rows: Sequence[_Row]) -> Iterator[_Row]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 import trio
 
+from agentsrt.agents.models.generation import stream_of
 from agentsrt.agents.models.http_model import DEFAULT_TIMEOUT
 from agentsrt.agents.models.interface import (
     Model,
@@ -97,7 +98,7 @@ class FaultyModel:
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         await self._pass(f"request of {len(request.messages)} messages")
-        async with aclosing(self._model.stream(request)) as events:
+        async with aclosing(stream_of(self._model, request)) as events:
             async for event in events:
                 await self._pass(_described(event))
                 yield event

@@ -3,6 +3,7 @@
 Trio orders its tasks by a private random generator. This is the only module that touches it.
 """
 
+import asyncio
 import ctypes
 import gc
 import signal
@@ -16,6 +17,7 @@ import trio.testing
 from trio._core import _run
 
 from agentsrt.testing.errors import NeverSettled
+from agentsrt.testing.virtual.ambient import simulated_python
 
 MAX_STEPS_AT_ONE_TIME = 300_000
 """Turns of the event loop in which the clock stands still."""
@@ -83,11 +85,12 @@ class StepBudget(trio.abc.Instrument):
 
 def run_seeded(main: Callable[[], Awaitable[None]], seed: int, budget: StepBudget) -> None:
     try:
-        with seeded_scheduler(seed), _ctrl_c_deferred(budget):
+        with seeded_scheduler(seed), _ctrl_c_deferred(budget), simulated_python(budget.clock, seed):
             trio.run(main, clock=budget.clock, instruments=[budget])
     except trio.TrioInternalError as error:
         if not isinstance(error.__cause__, _Stuck):
             raise
+        asyncio._set_running_loop(None)
         # The task that would not stop would not stop for the garbage collector either.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(error))
         raise NeverSettled(

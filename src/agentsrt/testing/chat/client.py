@@ -14,9 +14,10 @@ from agentsrt.agents.chat.messages.message import INPUT_AVAILABLE, UNANSWERED, M
 from agentsrt.agents.chat.results import ClientTool
 from agentsrt.agents.client.errors import ClientConnectionError
 from agentsrt.agents.hosting import handler_of
+from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.requests import make_request
-from agentsrt.testing.chat_view import ChatView
+from agentsrt.testing.chat.view import ChatView
 from agentsrt.testing.client import RECONNECT_DELAY, SimClient
 from agentsrt.testing.sim_socket import SimSocket, scope_for
 
@@ -69,6 +70,7 @@ class SimChat(SimClient):
         calls = replies[-1].tool_calls if replies else []
         return [call for call in calls if call.state in UNANSWERED]
 
+    @any_library
     async def history(self) -> list[Message]:
         """What the server has, fetched over HTTP."""
         url = urlsplit(self._path)
@@ -89,6 +91,7 @@ class SimChat(SimClient):
             f"The history request got {status}. Is this a chat agent?", status
         )
 
+    @any_library
     async def send(
         self, text: str, *, body: Mapping[str, Any] | None = None, wait: bool = True
     ) -> None:
@@ -104,6 +107,7 @@ class SimChat(SimClient):
 
         await self._deliver(request, is_stored, wait)
 
+    @any_library
     async def regenerate(self, *, wait: bool = True) -> None:
         """Ask again for the reply to the last user message, if there is one."""
         await self._connected()
@@ -114,6 +118,7 @@ class SimChat(SimClient):
             request = self._request(self._new_id(), shown, "regenerate-message", None)
             await self._deliver(lambda: request, None, wait)
 
+    @any_library
     async def approve(
         self, call_id: str | None = None, approved: bool = True, *, wait: bool = True
     ) -> int:
@@ -124,6 +129,7 @@ class SimChat(SimClient):
         fields = {"type": frames.TOOL_APPROVAL, "approved": approved}
         return await self._answer(calls, fields, wait)
 
+    @any_library
     async def answer(self, output: object, call_id: str | None = None, *, wait: bool = True) -> int:
         """Give one client tool its result, or all. Returns how many: a fault may leave none."""
         calls = [
@@ -133,6 +139,7 @@ class SimChat(SimClient):
         ]
         return await self._answer(calls, {"type": frames.TOOL_RESULT, "output": output}, wait)
 
+    @any_library
     async def repost(self, *, wait: bool = True) -> None:
         """Post the messages that the tab shows, as the hook's `setMessages` does."""
 
@@ -142,12 +149,14 @@ class SimChat(SimClient):
 
         await self._deliver(post, None, wait)
 
+    @any_library
     async def cancel(self, *, wait: bool = True) -> None:
         """Press stop."""
         await self._connected()
         if (request_id := self._view.stream_id or self._last_request) is not None:
             await self._deliver(lambda: {"type": frames.CANCEL, "id": request_id}, _never, wait)
 
+    @any_library
     async def clear(self, *, wait: bool = True) -> None:
         shown: list[Message] = []
 

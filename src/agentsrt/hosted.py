@@ -1,0 +1,113 @@
+"""An app as an ASGI application, alone under a server or mounted in another framework."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import trio
+
+from agentsrt.agents.app import App, library_of
+from agentsrt.agents.embedding.thread import RuntimeThread
+from agentsrt.agents.hosting import DEFAULT_DATA, Runtime, handler_of, node_of, open_runtime
+from agentsrt.console.guard import Guard
+from agentsrt.console.router import ConsoleRouter
+from agentsrt.console.timeline import Timeline
+from agentsrt.operations.router import OperationsRouter
+from agentsrt.runtime.actor import Actor
+from agentsrt.runtime.aio.crossing import in_trio_code
+from agentsrt.runtime.server.asgi import HandlerAsgi
+from agentsrt.runtime.server.handler import RequestHandler
+
+if TYPE_CHECKING:
+    from starlette.types import Receive, Scope, Send
+
+A = TypeVar("A", bound=Actor)
+
+
+def asgi_app(
+    app: App, *, data: str | os.PathLike[str] = DEFAULT_DATA, console: bool = False
+) -> HostedApp:
+    """The app with its health and metrics routes and, if asked for, the console.
+
+    The host's lifespan opens and closes the runtime. Run it with one worker process.
+    """
+    if not isinstance(app, App):
+        raise TypeError(f"Expected an App, not {app!r}. Wrap your classes: App(MyAgent).")
+    return HostedApp(app, data, console)
+
+
+class HostedApp:
+    """An ASGI application. `asgi_app` makes it."""
+
+    def __init__(self, app: App, data: str | os.PathLike[str], has_console: bool) -> None:
+        self._app = app
+        self._data = data
+        self._has_console = has_console
+        self._running: Runtime | RuntimeThread | None = None
+
+    def get(self, cls: type[A], name: str) -> A:
+        """A stub, for the host's own routes."""
+        return self._open().get(cls, name)
+
+    @asynccontextmanager
+    async def lifespan(self, host: object = None) -> AsyncIterator[None]:
+        """Keeps the runtime open. A framework that mounts this app must be given it."""
+        opening = partial(_open_with_operations, self._app, self._data, self._has_console)
+        handle: AbstractAsyncContextManager[Runtime | RuntimeThread]
+        if in_trio_code() or library_of(self._app) == "asyncio":
+            handle = opening()
+        else:  # Trio code has no use for the host's loop, and could hold it up.
+            handle = RuntimeThread(self._app, data=self._data)
+            handle._opening = opening
+        async with handle as self._running:
+            try:
+                yield
+            finally:
+                self._running = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._live(receive, send)
+        else:
+            await self._open().asgi(scope, receive, send)
+
+    def _open(self) -> Runtime | RuntimeThread:
+        if self._running is None:
+            raise RuntimeError(
+                "The runtime is not open, because asgi_app() got no lifespan. Turn lifespan on in "
+                "the server. Inside another framework, pass it on: "
+                "FastAPI(lifespan=agents.lifespan)."
+            )
+        return self._running
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        async with AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(self.lifespan())
+            except Exception as error:
+                await send({"type": "lifespan.startup.failed", "message": str(error)})
+                return
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+        await send({"type": "lifespan.shutdown.complete"})
+
+
+@asynccontextmanager
+async def _open_with_operations(
+    app: App, data: str | os.PathLike[str], has_console: bool
+) -> AsyncIterator[Runtime]:
+    guard = Guard.from_environment()
+    async with open_runtime(app, data=data) as runtime:
+        with ExitStack() as stack:
+            handler: RequestHandler = handler_of(runtime)
+            if has_console:
+                timeline = stack.enter_context(Timeline().recording())
+                handler = ConsoleRouter(handler, runtime, guard, timeline)
+            handler = OperationsRouter(handler, node_of(runtime), guard, trio.Event())
+            runtime.asgi = HandlerAsgi(handler)
+            yield runtime

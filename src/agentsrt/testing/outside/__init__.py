@@ -1,0 +1,1 @@
+"""What lies outside the app in a simulation: mocked services, and the real network."""

@@ -1,0 +1,79 @@
+"""Notices when code in a simulation reaches for the real network, whatever library it uses."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from agentsrt.runtime.diagnostics.user_code import innermost_users_line
+
+if TYPE_CHECKING:
+    from agentsrt.testing.stage import Stage
+
+_is_reported: ContextVar[bool] = ContextVar("agentsrt.reported_connection", default=False)
+_thread = threading.local()
+
+
+class RealNetwork:
+    def __init__(self, stage: Callable[[], Stage]) -> None:
+        self._stage = stage
+        self.is_blocked = False
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        _listen()
+        _thread.network = self
+        try:
+            yield
+        finally:
+            _thread.network = None
+
+    @property
+    def is_this_threads(self) -> bool:
+        return getattr(_thread, "network", None) is self
+
+    def report(self, what: str) -> None:
+        line = innermost_users_line(traceback.extract_stack())
+        text = f"no mock answers {what}" + (f", at {line}" if line else "")
+        if self.is_blocked:
+            self._stage().violate(None, f"The network is blocked, and {text}. {_CURE}")
+        else:
+            self._stage().notice(f"The real network was used, since {text}. {_CURE}")
+
+    @contextmanager
+    def reported(self) -> Iterator[None]:
+        """For the sockets of a request that has been reported already."""
+        token = _is_reported.set(True)
+        try:
+            yield
+        finally:
+            _is_reported.reset(token)
+
+
+_CURE = "Use sim.http.mock(...), or a fake."
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_hear)  # Python has no way to remove one.
+
+
+def _hear(event: str, args: tuple[Any, ...]) -> None:
+    if event == "socket.connect":
+        address = args[1]
+    elif event == "socket.getaddrinfo" and args[0] is not None:
+        address = args[:2]
+    else:
+        return
+    network: RealNetwork | None = getattr(_thread, "network", None)
+    if network is not None and not _is_reported.get():
+        place = ":".join(map(str, address[:2])) if isinstance(address, tuple) else str(address)
+        network.report(f"a connection to {place}")
+        if network.is_blocked:
+            raise ConnectionRefusedError(f"The simulation blocks the connection to {place}.")
