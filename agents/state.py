@@ -11,6 +11,7 @@ import msgspec
 from agentsrt.agents import wire
 from agentsrt.agents.connections import Connection, Connections
 from agentsrt.agents.current import current_connection
+from agentsrt.runtime.calls.pydantic_types import is_pydantic
 from agentsrt.runtime.context import note
 from agentsrt.runtime.errors import AgentsrtError, CopyError
 from agentsrt.runtime.storage.sql import Table
@@ -64,7 +65,7 @@ class SyncedState(Generic[S]):
         try:
             if (connection := current_connection.get()) is not None and connection.readonly:
                 raise ReadonlyError(READONLY)
-            value = self._checked(wire.from_json(wire.to_json(state)), "server")
+            value = self._checked(wire.from_json(_to_json(state)), "server")
             self._announce_when_kept(value, self._store(value), "server")
         except BaseException:
             self._loaded = None  # The refused value may be the cached one, changed in place.
@@ -94,7 +95,7 @@ class SyncedState(Generic[S]):
         self._storage.when_kept(lambda: self._announce(value, json, source))
 
     def _store(self, value: S) -> str:
-        json = wire.to_json(value)
+        json = _to_json(value)
         self._table.write("INSERT OR REPLACE INTO agentsrt_state VALUES (1, ?)", json)
         self._loaded = _Loaded(value, json, self._storage.undo_count)
         return json
@@ -116,12 +117,12 @@ class SyncedState(Generic[S]):
                 "The stored state",
                 " Give new fields defaults, or replace the state with set_state in on_start.",
             )
-            self._loaded = _Loaded(value, wire.to_json(value), undo_count)
+            self._loaded = _Loaded(value, _to_json(value), undo_count)
         elif initial is None:
             self._loaded = _Loaded(initial, None, undo_count)
         else:
             # A copy, or every instance would share the class's own object.
-            value = self._fit(wire.from_json(wire.to_json(initial)), "initial_state")
+            value = self._fit(wire.from_json(_to_json(initial)), "initial_state")
             self._loaded = _Loaded(value, self._store(value), undo_count)
             note(self._agent.ctx, "initial state", self._loaded.json)
         return self._loaded
@@ -137,6 +138,10 @@ class SyncedState(Generic[S]):
         return value
 
 
+def _to_json(state: object) -> str:
+    return wire.to_json(state, to_load=True)
+
+
 def _frame(json: str) -> str:
     return f'{{"type":"{wire.STATE}","state":{json}}}'
 
@@ -145,7 +150,8 @@ def state_type(cls: type[Any], base: type[Any]) -> Any:
     """The `T` of `Agent[T]`, however far up it was given. Failing that, that of `initial_state`."""
     given = next((each for each in _arguments_for(cls, base) if not _is_open(each)), Any)
     initial = cls.initial_state
-    if given is Any and (isinstance(initial, msgspec.Struct) or dataclasses.is_dataclass(initial)):
+    is_record = isinstance(initial, msgspec.Struct) or dataclasses.is_dataclass(initial)
+    if given is Any and (is_record or is_pydantic(type(initial))):
         return type(initial)
     return given
 

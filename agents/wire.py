@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from agentsrt.runtime.calls import pydantic_types
+from agentsrt.runtime.calls.copying import WHAT_TO_USE
 from agentsrt.runtime.errors import CopyError, LimitError
 
 Frame = dict[str, Any]
@@ -21,19 +23,18 @@ MAX_DEPTH = 200
 """Far below Python's recursion limit, so that what is stored from one stack loads from any."""
 
 _UTF_16 = "utf-16-le"
-_encoder = msgspec.json.Encoder()
+_encoder = msgspec.json.Encoder(enc_hook=pydantic_types.to_shown)
+_storing_encoder = msgspec.json.Encoder(enc_hook=pydantic_types.to_stored)
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def to_json(value: object) -> str:
+def to_json(value: object, *, to_load: bool = False) -> str:
+    """With `to_load`, it is written for `fit` to make again rather than for someone to read."""
     try:
-        return _encoder.encode(value).decode()
+        return (_storing_encoder if to_load else _encoder).encode(value).decode()
     except (TypeError, RecursionError, UnicodeError, msgspec.EncodeError) as error:
-        raise CopyError(
-            f"Cannot turn this value into JSON: {error}. "
-            "Use plain data, a msgspec.Struct or a dataclass."
-        ) from None
+        raise CopyError(f"Cannot turn this value into JSON: {error}. {WHAT_TO_USE}") from None
 
 
 def from_json(text: str) -> Any:
@@ -115,7 +116,9 @@ def fit(value: Any, annotation: Any) -> Any:
     if annotation is Any:
         return value
     try:
-        return msgspec.convert(value, annotation, str_keys=True)
+        if pydantic_types.adapter_for(annotation) is not None:
+            return pydantic_types.from_json(annotation, value)
+        return msgspec.convert(value, annotation, str_keys=True, dec_hook=pydantic_types.from_json)
     except (msgspec.ValidationError, TypeError, RecursionError) as error:
         raise CopyError(str(error)) from None
 

@@ -8,6 +8,8 @@ import msgspec
 
 from agentsrt.runtime.actor import Actor
 from agentsrt.runtime.aio.crossing import call_app
+from agentsrt.runtime.calls.copying import WHAT_TO_USE, decode_json
+from agentsrt.runtime.calls.pydantic_types import to_stored
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import CopyError, UnknownMethodError
@@ -17,12 +19,9 @@ Callback = str | Callable[..., object]
 
 def to_json(value: object, order: Literal["sorted"] | None = None) -> str:
     try:
-        return msgspec.json.encode(value, order=order).decode()
+        return msgspec.json.encode(value, order=order, enc_hook=to_stored).decode()
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError) as error:
-        raise CopyError(
-            f"Cannot store this value as JSON: {error}. "
-            "Use plain data, a msgspec.Struct or a dataclass."
-        ) from None
+        raise CopyError(f"Cannot store this value as JSON: {error}. {WHAT_TO_USE}") from None
 
 
 def from_json(text: str | None) -> Any:
@@ -77,7 +76,7 @@ def _arguments(method: Callable[..., object], payload: str, details: object) -> 
         if value is not payload:
             return value
         try:
-            return msgspec.json.decode(payload, type=annotation())
+            return decode_json(payload, annotation())
         except (msgspec.ValidationError, TypeError) as error:
             raise CopyError(str(error)) from None
 

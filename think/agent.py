@@ -168,7 +168,7 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
 
     def configure(self, value: object) -> None:
         """Replace one stored JSON value, which clients are never sent."""
-        self.ctx.storage.kv.put(CONFIG_KEY, wire.to_json(value))
+        self.ctx.storage.kv.put(CONFIG_KEY, wire.to_json(value, to_load=True))
 
     def get_config(self, type: Any = Any) -> Any:
         stored = self.ctx.storage.kv.get(CONFIG_KEY)

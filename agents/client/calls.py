@@ -90,7 +90,7 @@ class Calls:
             raise LimitError(f"{MAX_OPEN_CALLS} calls are open. Wait for some of them to end.")
         call_id = str(next(self._ids))
         frame = {"type": wire.RPC, "id": call_id, "method": method, "args": args}
-        outgoing = self._link.send(wire.to_json(frame))
+        outgoing = self._link.send(wire.to_json(frame, to_load=True))
 
         def forget() -> None:
             del self._open[call_id]

@@ -112,7 +112,7 @@ class AgentClient(Generic[A_co]):
 
     def set_state(self: AgentClient[Agent[S]], state: S) -> None:
         """Replace the state here at once, and on the agent. A refusal takes it back."""
-        text = wire.to_json({"type": wire.STATE, "state": state})
+        text = wire.to_json({"type": wire.STATE, "state": state}, to_load=True)
         plain = wire.from_json(text)["state"]
         self._fit(plain, "The new state")
         self._inbox.wrote_state(plain, self._link.send(text))

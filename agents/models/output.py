@@ -2,9 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -13,6 +12,8 @@ from msgspec.structs import replace
 
 from agentsrt.agents import wire
 from agentsrt.agents.models.interface import FinishReason, ModelError, ModelRequest
+from agentsrt.runtime.calls.copying import decode_json
+from agentsrt.runtime.calls.pydantic_types import schema_of
 
 MAX_QUOTED_CHARS = 200
 MAX_TYPES_REMEMBERED = 1024
@@ -47,14 +48,14 @@ class StoredOutput(msgspec.Struct, frozen=True):
         module, _, name = self.type_name.partition(":")
         with suppress(KeyError, AttributeError, TypeError, ValueError):
             known = _asked_for.get(self.type_name) or attrgetter(name)(sys.modules[module])
-            return _schema_and_validator(known)[1](self.json)
+            return decode_json(self.json, known)
         return wire.from_json(self.json)
 
 
 class Output:
     def __init__(self, annotation: Any) -> None:
         self._name = annotation.__name__ if isinstance(annotation, type) else str(annotation)
-        schema, self._validate = _schema_and_validator(annotation)
+        self._annotation, schema = annotation, _schema(annotation)
         is_class = isinstance(annotation, type)
         self._key = f"{annotation.__module__}:{annotation.__qualname__}" if is_class else self._name
         if len(_asked_for) < MAX_TYPES_REMEMBERED or self._key in _asked_for:
@@ -111,21 +112,14 @@ class Output:
         if self._is_wrapped and isinstance(plain, dict) and plain.keys() == {_FIELD}:
             plain = plain[_FIELD]
         stored = StoredOutput(self._key, wire.to_json(plain))
-        return self._validate(stored.json), stored
+        return decode_json(stored.json, self._annotation), stored
 
 
-def _schema_and_validator(annotation: Any) -> tuple[dict[str, Any], Callable[[str], Any]]:
+def _schema(annotation: Any) -> dict[str, Any]:
     try:
-        return msgspec.json.schema(annotation), partial(msgspec.json.decode, type=annotation)
+        return schema_of(annotation)
     except TypeError:
-        pass
-    if pydantic := sys.modules.get("pydantic"):  # An app that has such a model has imported it.
-        try:
-            adapter = pydantic.TypeAdapter(annotation)
-            return adapter.json_schema(), adapter.validate_json
-        except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation):
-            pass
-    raise TypeError(
-        f"output={annotation!r} is not a type that JSON can hold. Use a dataclass, a "
-        "msgspec.Struct, a TypedDict, a Pydantic model, or a plain type such as list[str]."
-    )
+        raise TypeError(
+            f"output={annotation!r} is not a type that JSON can hold. Use a dataclass, a "
+            "msgspec.Struct, a TypedDict, a pydantic model, or a plain type such as list[str]."
+        ) from None

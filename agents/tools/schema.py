@@ -3,10 +3,13 @@
 import inspect
 import re
 from enum import Enum
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 import msgspec
 
+from agentsrt.agents import wire
+from agentsrt.runtime.calls.pydantic_types import adapter_for, schema_of
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.errors import CopyError
 
@@ -16,7 +19,7 @@ _ABOUT_ARGUMENTS = ("Args", "Arguments", "Parameters", "Keyword Args", "Keyword 
 _FOR_PROGRAMMERS = ("Returns", "Raises")
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 _HOLDS_A_SCHEMA = ("items", "additionalProperties", "propertyNames")
-_HOLDS_SCHEMAS = ("anyOf", "prefixItems")
+_HOLDS_SCHEMAS = ("allOf", "anyOf", "oneOf", "prefixItems")
 
 
 def split_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
@@ -34,37 +37,72 @@ def split_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
     return description.strip(), described
 
 
-def input_type(name: str, signature: Signature) -> type[msgspec.Struct]:
-    fields: list[Any] = []
-    for key, parameter in signature.parameters.items():
-        default = msgspec.NODEFAULT
-        if parameter.default is not parameter.empty:
-            default = msgspec.field(default_factory=_always(parameter.default))
-        fields.append((key, _annotation(name, signature, key), default))
-    return msgspec.defstruct(f"{name}_input", fields, kw_only=True)
+class Inputs:
+    """A function's parameters, as one JSON object."""
+
+    def __init__(self, name: str, signature: Signature) -> None:
+        self._signature = signature
+        self._for_pydantic: dict[str, Any] = {}
+        fields: list[Any] = []
+        for key, parameter in signature.parameters.items():
+            annotation, default = _annotation(name, signature, key), msgspec.NODEFAULT
+            if type(field := parameter.default).__module__ == "pydantic.fields":
+                annotation = Annotated[annotation, field]
+                if not field.is_required():
+                    make = partial(field.get_default, call_default_factory=True)
+                    default = msgspec.field(default_factory=make)
+            elif parameter.default is not parameter.empty:
+                default = msgspec.field(default_factory=_always(parameter.default))
+            if adapter_for(annotation) is not None:
+                self._for_pydantic[key], annotation = annotation, Any
+            fields.append((key, annotation, default))
+        self._shape = msgspec.defstruct(f"{name}_input", fields, kw_only=True)
+
+    def checked(self, input: dict[str, Any]) -> dict[str, Any]:
+        """The arguments to call it with. Raises `CopyError`."""
+        arguments = msgspec.structs.asdict(wire.fit(input, self._shape))
+        for key, annotation in self._for_pydantic.items():
+            try:
+                if key in input:
+                    arguments[key] = wire.fit(input[key], annotation)
+            except CopyError as error:
+                raise CopyError(f"{key}: {error}") from None
+        return arguments
+
+    def schema(self, described: dict[str, str]) -> dict[str, Any]:
+        whole = schema_of(self._shape)
+        definitions = whole.pop("$defs")
+        properties = definitions[whole["$ref"].rpartition("/")[2]]["properties"]
+        for key, annotation in self._for_pydantic.items():
+            properties[key] = schema_of(annotation)
+            definitions |= properties[key].pop("$defs", {})
+        return _flattened(whole, definitions, self._signature, described)
 
 
 def _annotation(tool: str, signature: Signature, parameter: str) -> Any:
     try:
-        annotation = signature.annotation(parameter)
-        msgspec.json.schema(annotation)
-        msgspec.json.Decoder(annotation)
+        schema_of(annotation := signature.annotation(parameter))
+        if adapter_for(annotation) is None:
+            msgspec.json.Decoder(annotation)
     except (CopyError, TypeError, NameError, AttributeError) as error:
         # For a class that it does not know, msgspec advises a hook that tools do not have.
         detail = "" if "schema_hook" in str(error) else f" ({error})"
         raise TypeError(
             f"The parameter {parameter!r} of the tool {tool} has a type that a model cannot give"
-            f"{detail}. Use plain data, an enum, a Struct, a dataclass or a TypedDict."
+            f"{detail}. Use plain data, an enum, a Struct, a dataclass, a TypedDict or a "
+            "pydantic model."
         ) from None
     return annotation
 
 
-def json_schema(
-    shape: type[msgspec.Struct], signature: Signature, described: dict[str, str]
+def _flattened(
+    whole: dict[str, Any],
+    definitions: dict[str, Any],
+    signature: Signature,
+    described: dict[str, str],
 ) -> dict[str, Any]:
     """Many providers take no `$ref`, so only a type that contains itself keeps one."""
-    whole = msgspec.json.schema(shape)
-    definitions, still_needed = whole.pop("$defs"), set[str]()
+    still_needed: set[str] = set()
     schema = _inlined(whole, definitions, (), still_needed)
     kept: dict[str, Any] = {}
     while missing := sorted(still_needed - kept.keys()):

@@ -9,11 +9,9 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
 from typing import Any, overload
 
-import msgspec
-
-from agentsrt.agents import wire
 from agentsrt.agents.models.interface import ToolSpec
 from agentsrt.agents.tools import schema as tool_schema
+from agentsrt.agents.tools.result_type import check_result_type
 from agentsrt.runtime.aio.crossing import any_library, call_app
 from agentsrt.runtime.calls.signatures import Signature
 
@@ -93,19 +91,24 @@ class Tool:
 class _Shape:
     """Worked out on first use, and shared by every agent of the class."""
 
-    def __init__(self, function: Callable[..., Any], name: str, is_method: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, is_method: bool, has_result: bool
+    ) -> None:
         self._name = name
+        self._has_result = has_result
         self.signature = Signature(function, skipped=int(is_method))
         documented = function.func if isinstance(function, partial) else function
         self.description, self._described = tool_schema.split_docstring(documented.__doc__)
 
     @cached_property
-    def input_type(self) -> type[msgspec.Struct]:
-        return tool_schema.input_type(self._name, self.signature)
+    def inputs(self) -> tool_schema.Inputs:
+        return tool_schema.Inputs(self._name, self.signature)
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        return tool_schema.json_schema(self.input_type, self.signature, self._described)
+        if self._has_result:
+            check_result_type(self._name, self.signature)
+        return self.inputs.schema(self._described)
 
 
 class FunctionTool(Tool):
@@ -129,7 +132,7 @@ class FunctionTool(Tool):
             raise TypeError(f'{function!r} has no name. Give it one: tool(name="search")(...).')
         self._needs_self = next(iter(inspect.signature(function).parameters), None) == "self"
         self._function = function
-        self._shape = _Shape(function, name, self._needs_self)
+        self._shape = _Shape(function, name, self._needs_self, has_result=not client)
         for each in self._shape.signature.parameters.values():
             if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
                 raise TypeError(f"A model passes arguments by name, so {name} cannot take {each}.")
@@ -156,7 +159,7 @@ class FunctionTool(Tool):
         return self._shape.schema
 
     def _checked(self, input: Input) -> Input:
-        return msgspec.structs.asdict(wire.fit(input, self._shape.input_type))
+        return self._shape.inputs.checked(input)
 
     def _spec(self) -> ToolSpec:
         if self._needs_self and not self.runs_in_client:

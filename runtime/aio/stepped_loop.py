@@ -36,7 +36,7 @@ loop_class = trio.lowlevel.RunVar["type[SteppedLoop] | None"]("agentsrt.loop", d
 def loop_of_this_thread() -> asyncio.AbstractEventLoop:
     """The host's if trio is its guest, or else one that lasts as long as trio runs."""
     if (loop := asyncio._get_running_loop()) is None:
-        loop = (loop_class.get() or SteppedLoop)()
+        loop = Context().run(loop_class.get() or SteppedLoop)  # Or it would keep this instance.
         trio.lowlevel.spawn_system_task(loop.run_in_trio, name="asyncio", context=Context())
         # Between steps too, since an app's plain functions may start tasks.
         asyncio._set_running_loop(loop)

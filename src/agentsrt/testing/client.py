@@ -65,12 +65,13 @@ class SimClient:
         reply: Reply[Any] = Reply()
         call_id = self._new_id()
         self._calls[call_id] = (reply, on_chunk)
-        link.post(wire.to_json({"type": wire.RPC, "id": call_id, "method": method, "args": args}))
+        frame = {"type": wire.RPC, "id": call_id, "method": method, "args": args}
+        link.post(wire.to_json(frame, to_load=True))
         return await reply.wait()
 
     @any_library
     async def set_state(self, state: object) -> None:
-        text = wire.to_json({"type": wire.STATE, "state": state})
+        text = wire.to_json({"type": wire.STATE, "state": state}, to_load=True)
         link = await self._connected()
         self.state, self._state_is_its_own = wire.from_json(text)["state"], True
         link.post(text)
