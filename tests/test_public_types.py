@@ -11,6 +11,7 @@ PUBLIC = [
     ".channels",
     ".chunks",
     ".models",
+    ".pydantic_ai",
     ".testing",
     ".testing.machine",
     ".testing.strategies",

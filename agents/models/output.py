@@ -43,6 +43,10 @@ class StoredOutput(msgspec.Struct, frozen=True):
     type_name: str
     json: str
 
+    @classmethod
+    def of(cls, value: object) -> "StoredOutput":
+        return cls(_remembered(type(value)), wire.to_json(value, to_load=True))
+
     def value(self) -> Any:
         """Plain data, if this process has no such type, or the type has changed since."""
         module, _, name = self.type_name.partition(":")
@@ -56,10 +60,7 @@ class Output:
     def __init__(self, annotation: Any) -> None:
         self._name = annotation.__name__ if isinstance(annotation, type) else str(annotation)
         self._annotation, schema = annotation, _schema(annotation)
-        is_class = isinstance(annotation, type)
-        self._key = f"{annotation.__module__}:{annotation.__qualname__}" if is_class else self._name
-        if len(_asked_for) < MAX_TYPES_REMEMBERED or self._key in _asked_for:
-            _asked_for[self._key] = annotation
+        self._key = _remembered(annotation)
         definitions = schema.pop("$defs", {})
         if "$ref" in schema:
             name = schema["$ref"].rpartition("/")[2]
@@ -113,6 +114,14 @@ class Output:
             plain = plain[_FIELD]
         stored = StoredOutput(self._key, wire.to_json(plain))
         return decode_json(stored.json, self._annotation), stored
+
+
+def _remembered(annotation: Any) -> str:
+    is_class = isinstance(annotation, type)
+    key = f"{annotation.__module__}:{annotation.__qualname__}" if is_class else str(annotation)
+    if len(_asked_for) < MAX_TYPES_REMEMBERED or key in _asked_for:
+        _asked_for[key] = annotation
+    return key
 
 
 def _schema(annotation: Any) -> dict[str, Any]:

@@ -132,6 +132,7 @@ class AppTask(Coroutine[Any, Any, Any]):
         self._next_cancellation: asyncio.TimerHandle | None = None
         self._sleeper: trio.lowlevel.Task | None = None
         self._is_turn = self._starts_with_task = self._was_interrupted_early = False
+        self._must_start = False
 
     def __enter__(self) -> Self:
         if not self._in_trio:
@@ -190,9 +191,11 @@ class AppTask(Coroutine[Any, Any, Any]):
         resume: Callable[[Any], Any] = coroutine.send
         given: Any = None
         if self._starts_with_task:
+            self._must_start = _is_anyios(coroutine)
             yield from self._turn().__await__()
             if trio.current_effective_deadline() == -math.inf:
                 self._pass_on_cancellation()
+            self._must_start = False
             if (error := self._take_cancellation()) is not None:
                 resume, given = coroutine.throw, error
         while True:
@@ -284,7 +287,7 @@ class AppTask(Coroutine[Any, Any, Any]):
         return trio.lowlevel.Abort.FAILED
 
     def _pass_on_cancellation(self) -> None:
-        if self._next_cancellation is None:
+        if self._next_cancellation is None and not self._must_start:
             self._cancel_and_insist()
 
     def _cancel_and_insist(self) -> None:
@@ -440,6 +443,12 @@ def _adopt_tasks_on(loop: asyncio.AbstractEventLoop) -> None:
 def stop_adopting_tasks_on(loop: asyncio.AbstractEventLoop) -> None:
     if isinstance(factory := loop.get_task_factory(), _TaskFactory):
         loop.set_task_factory(factory.earlier)
+
+
+def _is_anyios(coroutine: Any) -> bool:
+    """anyio promises that a task starts, even one that is cancelled first."""
+    frame = getattr(coroutine, "cr_frame", None)
+    return frame is not None and frame.f_globals.get("__name__", "").startswith("anyio.")
 
 
 async def _refuse(request: object) -> BaseException:

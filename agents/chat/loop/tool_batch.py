@@ -4,7 +4,8 @@ A tool starts only once its call is on disk. So after a crash, a call with no re
 have perhaps run, and is not run again unless its tool says that is safe.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -54,15 +55,24 @@ class ToolBatch:
         except Exception as error:
             return [{"type": "tool-input-error", **chunk, "errorText": wire.error_text(error)}]
         available = {"type": "tool-input-available", **chunk}
-        self.awaits_client |= asks_first or tool.runs_in_client
-        if asks_first:
-            request = {"toolCallId": call.id, "approvalId": self._store.ctx.new_id()}
-            return [available, {"type": "tool-approval-request", **request}]
-        if tool.runs_in_client:
-            self._note_client_tool(tool.name)
-        else:
-            self._to_run.append(dict(available))
+        if asks_first or tool.runs_in_client:
+            return [available, *self.defer(call, for_approval=asks_first)]
+        self._to_run.append(dict(available))
         return [available]
+
+    def defer(self, call: ToolCall, for_approval: bool) -> list[RawChunk]:
+        """Leave a call to a client. Returns the chunk, if any, that asks."""
+        self.awaits_client = True
+        turn = self._run.turn
+        if turn.may_have_run(call.id):  # It began, and found that it had to ask.
+            turn.owed_calls = [each for each in turn.owed_calls if each != call.id]
+            turn.repeatable_calls = [each for each in turn.repeatable_calls if each != call.id]
+            self._store.queue.save(turn)
+        if not for_approval:
+            self._note_client_tool(call.name)
+            return []
+        request = {"toolCallId": call.id, "approvalId": self._store.ctx.new_id()}
+        return [{"type": "tool-approval-request", **request}]
 
     def admit_owed(self, part: Part, message_id: str) -> None:
         """A call from before this run: approved since, or cut off and safe to repeat."""
@@ -72,20 +82,9 @@ class ToolBatch:
         self._to_run.append({"type": "tool-input-available", **call, "input": input})
 
     def start(self) -> None:
-        run, turn = self._run, self._run.turn
-        if run.ended:
-            return
-        for call in self._to_run:
-            if self._message_id == run.fold.id:
-                run.note_tool_start(call)
+        for call in () if self._run.ended else self._to_run:
             tool = self._tools.get(call["toolName"])
-            if (
-                tool is not None
-                and tool.idempotent
-                and call["toolCallId"] not in turn.repeatable_calls
-            ):
-                turn.repeatable_calls = [*turn.repeatable_calls, call["toolCallId"]]
-                self._store.queue.save(turn)
+            self.note_start(call, tool is not None and tool.idempotent)
             tasks = instance_of(self._store.ctx).tasks
             tasks.start_in(self._nursery, partial(self._execute, call), f"tool {call['toolName']}")
             self._unfinished += 1
@@ -100,38 +99,62 @@ class ToolBatch:
         result: RawChunk = {"toolCallId": call["toolCallId"]}
         try:
             async with self._limiter:
-                await self._store.ctx.storage.sync()
-                if self._run.ended or self._store.ctx.has_ended:
-                    raise RuntimeError("The turn ended before this call could start.")
+                await self.until_stored()
                 # The transcript holds this very input, and the tool may change what it is given.
                 input = wire.from_json(wire.to_json(call["input"]))
-                output = await self._run_tool(self._tool(call["toolName"]), call, input)
-            result |= {"type": "tool-output-available", "output": _plain(output)}
+                tool = self._tool(call["toolName"])
+                with self.running(call, tool.idempotent):
+                    output = await self._run_tool(tool, input)
+            result |= {"type": "tool-output-available", "output": plain_output(output)}
         except BaseException as raised:
             result |= {"type": "tool-output-error", "errorText": wire.error_text(as_error(raised))}
         await self._results.send(result)
 
-    async def _run_tool(self, tool: Tool, call: RawChunk, input: Input) -> object:
-        step = {
-            "toolCallId": call["toolCallId"],
-            "toolName": tool.name,
-            "requestId": self._run.turn.id,
-            "messageId": self._message_id,
-            "idempotent": tool.idempotent,
-        }
-        running_call.set(RunningCall(self._store.id, self._message_id, call["toolCallId"]))
-        is_outside_turn.set(False)  # Such a call may have started this turn.
-        self._store.emit("tool:start", step)
-        started_at = self._store.ctx.now()
+    async def _run_tool(self, tool: Tool, input: Input) -> object:
         try:
             return await call_app(tool.run, input)
         except Exception as error:
             log_error("tool:traceback", error, actor=str(self._store.ctx.id))
             raise
+
+    # The three steps of a call, for whichever loop runs it.
+
+    def note_start(self, call: RawChunk, idempotent: bool) -> None:
+        run, turn = self._run, self._run.turn
+        if run.ended:
+            return
+        if self._message_id == run.fold.id:
+            run.note_tool_start(call)
+        if idempotent and call["toolCallId"] not in turn.repeatable_calls:
+            turn.repeatable_calls = [*turn.repeatable_calls, call["toolCallId"]]
+            self._store.queue.save(turn)
+
+    async def until_stored(self) -> None:
+        await self._store.ctx.storage.sync()
+        if self._run.ended or self._store.ctx.has_ended:
+            raise RuntimeError("The turn ended before this call could start.")
+
+    @contextmanager
+    def running(self, call: RawChunk, idempotent: bool) -> Iterator[dict[str, Any]]:
+        """What the block puts in the dict is added to the event `tool:finish`."""
+        step = {
+            "toolCallId": call["toolCallId"],
+            "toolName": call["toolName"],
+            "requestId": self._run.turn.id,
+            "messageId": self._message_id,
+            "idempotent": idempotent,
+        }
+        running_call.set(RunningCall(self._store.id, self._message_id, call["toolCallId"]))
+        is_outside_turn.set(False)  # Such a call may have started this turn.
+        self._store.emit("tool:start", step)
+        started_at = self._store.ctx.now()
+        added: dict[str, Any] = {}
+        try:
+            yield added
         finally:
-            time = ToolTime(call["toolCallId"], tool.name, started_at, self._store.ctx.now())
+            time = ToolTime(call["toolCallId"], call["toolName"], started_at, self._store.ctx.now())
             self._run.turn.time_tool(time)
-            self._store.emit("tool:finish", step)
+            self._store.emit("tool:finish", step | added)
 
     def _tool(self, name: str) -> Tool:
         if name not in self._tools:
@@ -165,7 +188,7 @@ def _check(tool: Tool, input: Input) -> None:
         raise ValueError(f"Invalid input for {tool.name}: {error}") from None
 
 
-def _plain(output: object) -> Any:
+def plain_output(output: object) -> Any:
     if isinstance(output, str):
         return bounded_output(wire.well_formed(output))
     plain = bounded_output(wire.from_json(wire.to_json(output)))

@@ -92,6 +92,7 @@ class _Performance:
             running.set(sim)
             loop_class.set(VirtualLoop)
             stand_in.substitute.set(sim._stand_in)
+            stand_in.scripted.set(sim._model)
             logs.diverted.to = stage.log
             sim._budget.on_spent = self._stop
             try:

@@ -11,6 +11,7 @@ import trio
 from agentsrt.agents import paths
 from agentsrt.agents.app import App, routing_of
 from agentsrt.agents.chat.results import ClientTool
+from agentsrt.agents.models import stand_in
 from agentsrt.agents.models.http_model import HttpModel, Remote
 from agentsrt.agents.models.interface import Model
 from agentsrt.runtime.actor import Actor, stored_name
@@ -89,6 +90,8 @@ class Sim:
         """Once used, it answers in place of every provider's model that the app names."""
         if self._model is None:
             self._model = SimModel(self._on_stage)
+            if self._stage is not None:
+                stand_in.scripted.set(self._model)
         return self._model
 
     # Reaching agents.

@@ -96,7 +96,9 @@ class ChatLedger:
         self._forgives_everything = True
 
     def event(self, type: str, payload: dict[str, Any]) -> None:
-        if type == "tool:start":
+        if type == "tool:finish" and payload.get("deferred"):  # It only asked for an approval.
+            self._started_calls -= _call_keys(payload)
+        elif type == "tool:start":
             self._tool_started(payload)
         elif type in ("message:request", "message:clear") and "conversationId" not in payload:
             self.last_turn_failed = False
@@ -121,8 +123,7 @@ class ChatLedger:
         self._server_tools.add(step["toolName"])
         if not _is_gated():
             self._violate(f"the tool {step['toolName']} runs outside the input gate")
-        # A retry has a new message, and a continuation a new turn. Neither makes it a new call.
-        keys = {(step["toolCallId"], step["messageId"]), (step["toolCallId"], step["requestId"])}
+        keys = _call_keys(step)
         if keys & self._started_calls and not step["idempotent"]:
             self._violate(f"the tool {step['toolName']} ran twice for call {step['toolCallId']}")
         self._started_calls |= keys
@@ -280,3 +281,8 @@ def _result(part: Part) -> tuple[Any, ...]:
 def _without_answers(message: Message) -> list[Any]:
     calls = tool_parts(message)
     return [part["toolCallId"] if part in calls else part for part in message.parts]
+
+
+def _call_keys(step: dict[str, Any]) -> set[tuple[str, str]]:
+    """A retry has a new message, and a continuation a new turn. Neither makes it a new call."""
+    return {(step["toolCallId"], step["messageId"]), (step["toolCallId"], step["requestId"])}

@@ -1,0 +1,1 @@
+"""pydantic-ai's models as ours, and its agents under our turn engine. It is an extra."""

@@ -1,0 +1,254 @@
+"""Turns a pydantic-ai agent's run into a turn's chunks, with the promises of our own loop.
+
+The run is a task of its own, beside the turn's tools, and sends what happens over a channel.
+"""
+
+from collections.abc import AsyncGenerator, Callable, Container, Iterable, Iterator
+from contextlib import AbstractContextManager, aclosing
+from typing import Any, cast
+
+import outcome
+import trio
+from msgspec.structs import replace
+from pydantic_ai import DeferredToolResults, ToolDefinition, messages as theirs
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.toolsets import ExternalToolset
+
+from agentsrt.agents import wire
+from agentsrt.agents.chat.context import ChatContext, scope_of
+from agentsrt.agents.chat.failures import as_error
+from agentsrt.agents.chat.loop.loop import Loop
+from agentsrt.agents.chat.loop.provider_tools import ProviderTools
+from agentsrt.agents.chat.loop.step import Step
+from agentsrt.agents.chat.loop.tool_batch import plain_output
+from agentsrt.agents.chat.messages.chunks import Chunk, RawChunk
+from agentsrt.agents.chat.messages.message import is_settled, tool_parts
+from agentsrt.agents.chat.messages.tool_states import as_object, is_approved
+from agentsrt.agents.models.interface import (
+    Finish,
+    ModelEvent,
+    ModelMessage,
+    ModelRequest,
+    ToolCall,
+    ToolResult,
+)
+from agentsrt.agents.models.output import StoredOutput
+from agentsrt.agents.pydantic_ai import run
+from agentsrt.agents.pydantic_ai.messages import history_of, output_of, tidied
+from agentsrt.runtime.aio.app_task import AppTask
+from agentsrt.runtime.aio.crossing import any_library, any_library_iterator, app_library, await_trio
+from agentsrt.runtime.context import instance_of
+
+_FROM_THE_CHAT = ("user_prompt", "message_history", "conversation", "deferred_tool_results")
+
+
+def run_agent(
+    ctx: ChatContext, agent: AbstractAgent[Any, Any], **options: Any
+) -> AsyncGenerator[Chunk, None]:
+    """Stream a pydantic-ai agent's reply to the chat. Return it from `on_chat_message`.
+
+    The options are those of the agent's `run`, such as `deps`, `model` and `usage_limits`.
+    """
+    if not (isinstance(ctx, ChatContext) and isinstance(agent, AbstractAgent)):
+        raise TypeError("Write run_agent(ctx, agent), with a pydantic-ai agent.")
+    for name in options.keys() & _FROM_THE_CHAT:
+        raise TypeError(f"run_agent takes no {name}, since the chat's own messages give that.")
+    chunks = _AgentLoop(ctx, agent, options).agents_chunks()
+    return cast(AsyncGenerator[Chunk, None], any_library_iterator(chunks))
+
+
+class _AgentLoop(Loop):
+    """It is its own model, so that a simulation can strike at each event of the agent's."""
+
+    def __init__(
+        self, ctx: ChatContext, agent: AbstractAgent[Any, Any], options: dict[str, Any]
+    ) -> None:
+        super().__init__(scope_of(ctx), self, ModelRequest(messages=[]), [], None)
+        self._agent = agent
+        self._batch = self._new_batch()
+        self._send, self._receive = trio.open_memory_channel[Any](0)
+        self._calls: dict[str, ToolCall] = {}
+        """Of the latest response, by pydantic-ai's id, under the transcript's."""
+        self._shown: set[str] = set()
+        self._options = options | self._resumption() | self._additions(ctx, options)
+
+    def _resumption(self) -> dict[str, Any]:
+        """A call that is owed a run has no result in the history, so the agent begins with it."""
+        request, not_yet_run = self.request(), self._scope.calls_not_yet_run
+        messages = tidied(request)
+        owed = {
+            part["toolCallId"]: part
+            for part in tool_parts(self._fold.message())
+            if part["toolCallId"] in not_yet_run and not is_settled(part)
+        }
+        if not owed:
+            return {"message_history": history_of(messages)}
+        not_yet_run -= owed.keys()
+        self._shown |= owed.keys()
+        for sent, ours in zip(_last_calls(messages), _last_calls(request.messages), strict=True):
+            if ours.id in owed:
+                self._calls[sent.id] = ours
+        calls = [each for each in _last_calls(messages) if each.id in self._calls]
+        messages = _without(messages, ToolResult, self._calls)
+        if all(map(is_approved, owed.values())):
+            results = DeferredToolResults(approvals=dict.fromkeys(self._calls, True))
+            return {"message_history": history_of(messages), "deferred_tool_results": results}
+        # Passed that way, a repeated call would count as approved. It must end the history instead.
+        if len(calls) < len(_last_calls(messages)):
+            messages = _without(messages, ToolCall, self._calls)
+            messages.append(ModelMessage("assistant", [*calls]))
+        return {"message_history": history_of(messages)}
+
+    def _additions(self, ctx: ChatContext, options: dict[str, Any]) -> dict[str, Any]:
+        added: dict[str, Any] = {}
+        if ctx.client_tools:
+            declared = [
+                ToolDefinition(
+                    name=each.name,
+                    description=each.description,
+                    parameters_json_schema={"type": "object", **(each.parameters or {})},
+                )
+                for each in ctx.client_tools
+            ]
+            added["toolsets"] = [*(options.get("toolsets") or ()), ExternalToolset(declared)]
+        if self._template.system:
+            given = options.get("instructions") or []
+            added["instructions"] = [*(given if isinstance(given, list) else [given])]
+            added["instructions"].append(self._template.system)
+        return added
+
+    # The turn's end of the channel.
+
+    async def agents_chunks(self) -> AsyncGenerator[RawChunk, None]:
+        yield {"type": "start"}
+        instance_of(self._ctx).tasks.start_in(self._scope.tools, self._run_agent, "pydantic-ai")
+        provider_tools = ProviderTools(self._choose_call_id, self._ctx.new_id)
+        step: Step | None = None
+        while not isinstance(item := await self._next(), outcome.Outcome):
+            if callable(item):
+                for chunk in item():
+                    yield self._folded(chunk)
+                continue
+            if step is not None:
+                yield self._folded({"type": "finish-step"})
+            step, ids = Step(self._choose_call_id, provider_tools), []
+            async with aclosing(self._ask(self, self.request())) as events:
+                async for event in events:
+                    ids += [event.id] if isinstance(event, ToolCall) else []
+                    for chunk in step.chunks(event):
+                        yield self._folded(chunk)
+            self._count(step.finish.usage)
+            self._calls = dict(zip(ids, step.calls, strict=True))
+            for chunk in step.close_part():
+                yield self._folded(chunk)
+        if (output := item.unwrap()) is not None and not isinstance(output, str):
+            self._run.output = StoredOutput.of(output)
+        if step is not None:
+            for chunk in [*provider_tools.close(), {"type": "finish-step"}]:
+                yield self._folded(chunk)
+        reason = step.finish.reason if step and self._run.output is None else "stop"
+        yield {"type": "finish", "finishReason": reason}
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        while True:
+            if isinstance(item := await self._next(), outcome.Outcome):
+                item.unwrap()
+                return
+            yield item
+            if isinstance(item, Finish):
+                return
+
+    async def _next(self) -> Any:
+        while (item := await self._receive.receive()) is None:
+            pass
+        return item
+
+    def _shown_call(self, call_id: str, name: str, arguments: object) -> Iterator[RawChunk]:
+        """Only when it is about to run or to wait, so that a crash before then costs nothing."""
+        if call_id not in self._calls:  # A hook has added it.
+            chosen = self._choose_call_id(call_id, name)
+            self._calls[call_id] = ToolCall(chosen, name, wire.to_json(as_object(arguments)))
+        if (call := self._calls[call_id]).id not in self._shown:
+            self._shown.add(call.id)
+            yield _available(call)
+
+    # The run's end.
+
+    async def _run_agent(self) -> None:
+        app_library.set("asyncio")
+        ended: outcome.Outcome[object]
+        try:
+            with AppTask() as task:
+                ended = outcome.Value(await task.run(run.run(self, self._agent, self._options)))
+        except BaseException as raised:
+            ended = outcome.Error(as_error(raised))
+        await self._send.send(ended)
+
+    @any_library
+    async def heard(self, event: object) -> None:
+        await self._send.send(event)
+
+    async def _tell(self, item: ModelRequest | Callable[[], Iterable[RawChunk]]) -> None:
+        await self.heard(item)
+        await self.heard(None)  # It is taken only once the item has been dealt with.
+
+    async def will_ask(self) -> None:
+        await self._tell(self._template)
+
+    async def will_run(self, call: theirs.ToolCallPart, idempotent: bool) -> None:
+        def chunks() -> Iterator[RawChunk]:
+            yield from self._shown_call(call.tool_call_id, call.tool_name, call.args)
+            self._batch.note_start(_available(self._calls[call.tool_call_id]), idempotent)
+
+        await self._tell(chunks)
+        await await_trio(self._batch.until_stored())
+
+    def running(
+        self, call: theirs.ToolCallPart, idempotent: bool
+    ) -> AbstractContextManager[dict[str, Any]]:
+        return self._batch.running(_available(self._calls[call.tool_call_id]), idempotent)
+
+    async def answered(self, result: theirs.ToolReturnPart) -> None:
+        def chunks() -> Iterator[RawChunk]:
+            yield from self._shown_call(result.tool_call_id, result.tool_name, {})
+            chunk: RawChunk = {"toolCallId": self._calls[result.tool_call_id].id}
+            if result.outcome == "success":
+                output = plain_output(output_of(result))
+                yield {"type": "tool-output-available", **chunk, "output": output}
+            else:
+                text = result.model_response_str(wrap_if_error=False)
+                yield {"type": "tool-output-error", **chunk, "errorText": text}
+
+        await self._tell(chunks)
+
+    async def deferred(self, call: theirs.ToolCallPart, for_approval: bool) -> None:
+        def chunks() -> Iterator[RawChunk]:
+            yield from self._shown_call(call.tool_call_id, call.tool_name, call.args)
+            yield from self._batch.defer(self._calls[call.tool_call_id], for_approval)
+
+        await self._tell(chunks)
+
+    def has_answer(self) -> bool:
+        return bool(self._closing_texts())
+
+    def request(self) -> ModelRequest:
+        return self._request(0)
+
+
+def _last_calls(messages: list[ModelMessage]) -> list[ToolCall]:
+    last = next(each for each in reversed(messages) if each.role == "assistant")
+    return [part for part in last.content if isinstance(part, ToolCall)]
+
+
+def _without(messages: list[ModelMessage], kind: type, ids: Container[str]) -> list[ModelMessage]:
+    def is_kept(part: object) -> bool:
+        field = "id" if kind is ToolCall else "call_id"
+        return type(part) is not kind or getattr(part, field) not in ids
+
+    return [replace(each, content=list(filter(is_kept, each.content))) for each in messages]
+
+
+def _available(call: ToolCall) -> RawChunk:
+    chunk = {"toolCallId": call.id, "toolName": call.name, "input": as_object(call.arguments)}
+    metadata = {"providerMetadata": call.provider_data} if call.provider_data else {}
+    return {"type": "tool-input-available", **chunk, **metadata}

@@ -1,0 +1,155 @@
+"""A pydantic-ai agent's own run, which stops to tell the turn of each thing before it does it.
+
+The agent keeps its loop, with its validators, retries, toolsets and hooks. This is asyncio code,
+and `loop.py` is the other end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager, aclosing, suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    CallDeferred,
+    DeferredToolRequests,
+    RunContext,
+    ToolDefinition,
+    messages as theirs,
+)
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
+from pydantic_ai.models.function import AgentInfo, DeltaThinkingPart, DeltaToolCall, FunctionModel
+
+from agentsrt.agents.models.interface import (
+    Model,
+    ModelEvent,
+    ModelRequest,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolSpec,
+)
+from agentsrt.agents.pydantic_ai.messages import ResponseReader
+from agentsrt.agents.pydantic_ai.model import as_model_errors, script_for
+
+
+class Turn(Protocol):
+    """What the run tells. Each method returns once it is safe to go on."""
+
+    async def will_ask(self) -> None: ...
+    async def heard(self, event: ModelEvent) -> None: ...
+    async def will_run(self, call: theirs.ToolCallPart, idempotent: bool) -> None: ...
+    def running(
+        self, call: theirs.ToolCallPart, idempotent: bool
+    ) -> AbstractContextManager[dict[str, Any]]: ...
+    async def answered(self, result: theirs.ToolReturnPart) -> None: ...
+    async def deferred(self, call: theirs.ToolCallPart, for_approval: bool) -> None: ...
+    def has_answer(self) -> bool: ...
+    def request(self) -> ModelRequest: ...
+
+
+class _Paused(Exception):
+    """A person has to answer, which may take days. A later run carries on."""
+
+
+async def run(turn: Turn, agent: AbstractAgent[Any, Any], options: dict[str, Any]) -> object:
+    """Returns the agent's output, if it came to one."""
+    # With a history, pydantic-ai expects to find its system prompt there.
+    added = [ReinjectSystemPrompt(), _Durable(turn)]
+    options = options | {"capabilities": [*(options.get("capabilities") or ()), *added]}
+    if (script := script_for(options.get("model") or agent.model)) is not None:
+        options["model"] = _played(script, turn.request)
+    with suppress(_Paused), as_model_errors():
+        async with agent.iter(**options) as running:
+            async for node in running:
+                if Agent.is_model_request_node(node):
+                    await turn.will_ask()
+                    async with node.stream(running.ctx) as stream:
+                        response = await _relay(turn, stream)
+                    # An answer that was cut off at its very end has nothing to add.
+                    if not (response.text or response.tool_calls) and turn.has_answer():
+                        return None
+                elif Agent.is_call_tools_node(node):
+                    async with node.stream(running.ctx) as events:
+                        async for event in events:
+                            if isinstance(event, theirs.OutputToolCallEvent):
+                                await turn.will_run(event.part, False)
+                            elif isinstance(event, theirs.ToolResultEvent):
+                                await turn.answered(event.part)
+            return running.result and running.result.output
+    return None
+
+
+async def _relay(turn: Turn, stream: Any) -> theirs.ModelResponse:
+    reader = ResponseReader()
+    async for event in stream:
+        for each in reader.feed(event):
+            await turn.heard(each)
+    response: theirs.ModelResponse = stream.response
+    for each in reader.finish(response):
+        await turn.heard(each)
+    return response
+
+
+@dataclass
+class _Durable(AbstractCapability[Any]):
+    turn: Turn
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: theirs.ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: Callable[[dict[str, Any]], Awaitable[Any]],
+    ) -> Any:
+        idempotent = (tool_def.metadata or {}).get("idempotent") is True
+        await self.turn.will_run(call, idempotent)
+        with self.turn.running(call, idempotent) as finish:
+            try:
+                return await handler(args)
+            except (ApprovalRequired, CallDeferred):
+                finish["deferred"] = True
+                raise
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> None:
+        for call in (*requests.approvals, *requests.calls):
+            await self.turn.deferred(call, for_approval=call in requests.approvals)
+        raise _Paused
+
+
+def _played(script: Model, request: Callable[[], ModelRequest]) -> FunctionModel:
+    """`sim.model`, as a model of pydantic-ai's."""
+
+    async def play(messages: list[theirs.ModelMessage], info: AgentInfo) -> AsyncIterator[Any]:
+        prompts = [p.content for p in messages[0].parts if isinstance(p, theirs.SystemPromptPart)]
+        tools = [
+            ToolSpec(each.name, each.description or "", each.parameters_json_schema)
+            for each in (*info.function_tools, *info.output_tools)
+        ]
+        system = "\n\n".join(filter(None, [*prompts, info.instructions])) or None
+        number = 0
+        yield {}  # It may have nothing to say, which a FunctionModel does not allow.
+        async with aclosing(
+            script.stream(replace(request(), system=system, tools=tools))
+        ) as events:
+            async for event in events:
+                if isinstance(event, Text):
+                    yield event.text
+                elif isinstance(event, Reasoning):
+                    yield {-1: DeltaThinkingPart(content=event.text)}
+                elif isinstance(event, ToolCall):
+                    number += 1
+                    yield {
+                        number: DeltaToolCall(event.name, event.arguments, tool_call_id=event.id)
+                    }
+
+    return FunctionModel(stream_function=play, model_name="sim.model")
