@@ -22,7 +22,7 @@ ACP_SERVER := agentsrt serve tests/interop/acp_app.py --port {port} --data {data
 ON_ALL_CORES := --numprocesses logical --dist worksteal
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/node/bin:$$PATH"
 
-.PHONY: run test test-exhaustive test-browser test-cluster test-model soak fuzz bench bench-scale bench-models bench-chaos bench-cluster check interop interop-suite interop-own interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
+.PHONY: run test test-exhaustive test-browser test-cluster test-model soak fuzz bench bench-asyncio bench-scale bench-models bench-chaos bench-cluster check interop interop-suite interop-asyncio interop-own interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
 
 run: $(INSTALLED)
 	@echo "Starting the assistant at http://127.0.0.1:$(PORT)/, with the console at /_agentsrt/"
@@ -57,6 +57,11 @@ bench: $(INSTALLED) $(BENCH_INSTALLED)
 	$(BIN)/python -m compileall -q runtime scheduler agents think channels src/agentsrt
 	$(WITH_TOOLS) node $(BENCH)/bench.mjs --server '$(BENCH_SERVER)' --rounds $(ROUNDS) $(ARGS)
 
+bench-asyncio: $(INSTALLED) $(BENCH_INSTALLED)
+	$(BIN)/python -m compileall -q runtime scheduler agents think channels src/agentsrt
+	$(WITH_TOOLS) node $(BENCH)/bench.mjs --peer '$(BENCH_SERVER)' --only noop-1,write-50,chats-200 \
+	  --server '$(BENCH_SERVER:%/bench_app.py=%/asyncio_app.py)' --rounds $(ROUNDS) $(ARGS)
+
 bench-scale: $(INSTALLED)
 	$(BIN)/python -m compileall -q runtime scheduler agents think channels src/agentsrt
 	PYTHONPATH=tests $(BIN)/python tests/bench/scale/run.py $(ARGS)
@@ -76,10 +81,13 @@ check: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-interop: interop-suite interop-own interop-acp interop-mcp interop-web-channel
+interop: interop-suite interop-asyncio interop-own interop-acp interop-mcp interop-web-channel
 
 interop-suite: $(INSTALLED) $(SUITE_INSTALLED)
 	$(WITH_TOOLS) node $(SUITE)/run.mjs --server '$(SERVER)' $(ARGS)
+
+interop-asyncio: $(INSTALLED) $(SUITE_INSTALLED)
+	$(WITH_TOOLS) node $(SUITE)/run.mjs --server '$(SERVER:%/conformance_app.py=%/asyncio_app.py)' $(ARGS)
 
 interop-own: $(INSTALLED) $(SUITE_INSTALLED)
 	$(WITH_TOOLS) node $(SUITE)/run.mjs --server '$(SERVER)' --cases tests/interop/cases $(ARGS)

@@ -5,7 +5,7 @@ from agentsrt.testing import crash_everywhere
 
 
 @pytest.mark.parametrize("checkout", [Checkout, FixedCheckout], ids=["buggy", "fixed"])
-@crash_everywhere(app)
+@crash_everywhere(app, block_network=True)
 async def test_charges_once(sim, checkout):
     keys_seen = set()
 

@@ -28,12 +28,14 @@ class Counter(Agent[Count]):
 
 
 class Chat(AIChatAgent):
+    sleep = staticmethod(trio.sleep)
+
     async def on_chat_message(self, ctx):
         count, pause_ms = map(int, self.last_user_message().text.split())
         already_stored = self.last_assistant_message().text if ctx.continuation else ""
         for number in range(len(already_stored.split()), count):
             if pause_ms:
-                await trio.sleep(pause_ms / 1000)
+                await self.sleep(pause_ms / 1000)
             yield f"{number} "
 
 

@@ -1,6 +1,7 @@
 """Each test breaks one promise in the product, and the harness must notice by itself.
 
-The same scenarios pass unbroken in test_enumeration.py.
+The same scenarios pass unbroken in test_enumeration.py. Each bug is sought in a trio app and in an
+asyncio app.
 """
 
 from contextlib import suppress
@@ -24,20 +25,24 @@ from agentsrt.runtime.storage.storage import Storage
 from agentsrt.scheduler import runner
 from agentsrt.scheduler.failures import Failure
 from agentsrt.testing import InvariantViolation, NeverSettled, explore, simulate
-from support.chaos_app import app
+from support import chaos_app
 from support.scenarios import SCENARIOS
-from support.think_app import Clerk, app as think_app
+from support.think_app import Clerk
 
 pytestmark = pytest.mark.exhaustive
 
 
 def assert_found(name, message, kind=InvariantViolation, **options):
     """By a built-in invariant, and again by the plan that the report gives."""
-    with pytest.raises(kind, match=message) as caught:
-        explore(app, SCENARIOS[name], **options)
-    plan = str(caught.value).rpartition("--sim-replay=")[2]
-    with pytest.raises(kind, match=message):
-        simulate(app, SCENARIOS[name], replay=plan)
+    for app in (chaos_app.app, chaos_app.asyncio_app):
+        with pytest.raises(kind, match=message) as caught:
+            explore(app, SCENARIOS[name], **options)
+        plan = str(caught.value).rpartition("--sim-replay=")[2]
+        with pytest.raises(kind, match=message):
+            simulate(app, SCENARIOS[name], replay=plan)
+
+
+on_each_library = pytest.mark.parametrize("library", ["trio", "asyncio"])
 
 
 async def ends_quietly(scenario, sim):
@@ -147,7 +152,10 @@ def test_a_tool_started_outside_the_input_gate(monkeypatch):
     assert_found("server_tool", "send_mail runs outside the input gate")
 
 
-def test_a_queued_message_that_buries_a_cut_off_reply(monkeypatch):
+@on_each_library
+def test_a_queued_message_that_buries_a_cut_off_reply(monkeypatch, library):
+    think_app = App(Clerk, async_library=library)
+
     async def two_messages(sim):
         sim.model.respond_with(lambda request: ["One ", 1, "two."])
         chat = await sim.chat(Clerk, "c")
@@ -160,7 +168,8 @@ def test_a_queued_message_that_buries_a_cut_off_reply(monkeypatch):
         explore(think_app, two_messages, faults=["abort"])
 
 
-def test_a_turn_that_outlives_its_undone_transaction(monkeypatch):
+@on_each_library
+def test_a_turn_that_outlives_its_undone_transaction(monkeypatch, library):
     class Fickle(Clerk):
         async def change_mind(self):
             with suppress(ZeroDivisionError), self.ctx.storage.transaction():
@@ -172,7 +181,7 @@ def test_a_turn_that_outlives_its_undone_transaction(monkeypatch):
         sim.model.respond_with(lambda request: "Hi.")
         await sim.get(Fickle, "f").change_mind()
 
-    simulate(App(Fickle), scenario)
+    simulate(App(Fickle, async_library=library), scenario)
     monkeypatch.setattr(Storage, "when_undone", lambda self, action: None)
     with pytest.raises(InvariantViolation, match="although its transaction was undone"):
-        simulate(App(Fickle), scenario)
+        simulate(App(Fickle, async_library=library), scenario)

@@ -115,7 +115,7 @@ async def test_with_the_fixture(sim):
 
 def test_failures_without_a_fault_fail_too(chaos, tmp_path):
     result = chaos("""
-import random
+import secrets
 
 async def test_once(sim):
     sim.start(app)
@@ -123,7 +123,7 @@ async def test_once(sim):
 
 @crash_everywhere(app)
 async def test_by_chance(sim):
-    sim.effects.record("roll", random.random())
+    sim.effects.record("roll", secrets.token_hex())
 
 @crash_everywhere(app)
 async def test_unprepared(sim, absent):
@@ -214,3 +214,18 @@ async def test_interrupted(sim):
     assert result.returncode == 130, result.stdout
     assert result.stdout.endswith("Interrupted.\n")
     assert "test_holds" not in result.stdout
+
+
+def test_several_processes_find_what_one_finds(chaos):
+    one, several = (chaos(BREAKS + HOLDS, ".", "--jobs", jobs) for jobs in (1, 3))
+    assert (several.returncode, several.stderr) == (1, "")
+    assert re.sub(r"[\d.]+ s\b", "", several.stdout) == re.sub(r"[\d.]+ s\b", "", one.stdout)
+
+
+def test_the_runs_are_shared_among_the_processes(chaos, tmp_path):
+    source = HOLDS.replace('print("noise", sim.seed)', 'open(f"pid{os.getpid()}", "w").close()')
+    assert (
+        chaos("import os" + source.replace(', faults=["kill"]', ""), ".", "--jobs", 2).returncode
+        == 0
+    )
+    assert len(list(tmp_path.glob("pid*"))) == 3

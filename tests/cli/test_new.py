@@ -15,7 +15,7 @@ FILES = {".gitignore", "README.md", "app.py", "test_app.py"}
 def new(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("AGENTSRT_MODEL", raising=False)
-    return lambda name: CliRunner().invoke(main, ["new", "--", name])
+    return lambda name, *options: CliRunner().invoke(main, ["new", *options, "--", name])
 
 
 def run(*command, **options):
@@ -26,8 +26,10 @@ def names_in(folder):
     return {path.name for path in folder.iterdir()}
 
 
-def test_the_agent_chats_with_no_key_and_remembers_after_a_kill(new, tmp_path):
-    assert "/agents/trip-planner/me" in new("trip-planner").output
+@pytest.mark.parametrize("library", ["trio", "asyncio"])
+def test_the_agent_chats_with_no_key_and_remembers_after_a_kill(new, tmp_path, library):
+    assert "/agents/trip-planner/me" in new("trip-planner", "--async-library", library).output
+    assert f'async_library="{library}"' in (tmp_path / "trip-planner/app.py").read_text()
     for number in (1, 2):
         with Server(tmp_path / "trip-planner", "app.py") as server:
             url = f"http://127.0.0.1:{server.port}/agents/trip-planner/me"
@@ -36,12 +38,22 @@ def test_the_agent_chats_with_no_key_and_remembers_after_a_kill(new, tmp_path):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("model", ["", "anthropic:any"], ids=["as written", "a model but no key"])
-def test_its_test_passes_and_notices_a_lost_note(new, tmp_path, monkeypatch, model):
+@pytest.mark.parametrize(
+    ("model", "library"), [("", "trio"), ("", "asyncio"), ("anthropic:no-key-is-set", "trio")]
+)
+def test_its_test_passes_and_notices_a_lost_note(new, tmp_path, monkeypatch, model, library):
     monkeypatch.setenv("AGENTSRT_MODEL", model)
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
-    new("test")
-    pytest_there = (sys.executable, "-m", "pytest", "-q", "-W", "error", tmp_path / "test")
+    new("test", "--async-library", library)
+    pytest_there = (
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-Werror",
+        "-pno:asyncio",
+        tmp_path / "test",
+    )
     passed = run(*pytest_there)
     assert "1 passed" in passed.stdout, passed.stdout
 

@@ -241,4 +241,5 @@ def user_of(request):
 
 
 CLASSES = {cls.__name__: cls for cls in (Counter, Chat, Assistant, Directory)}
-app = App(*CLASSES.values(), routes=[AgentRoute("/home", Directory, user_of)])
+ROUTES = [AgentRoute("/home", Directory, user_of)]
+app = App(*CLASSES.values(), routes=ROUTES)

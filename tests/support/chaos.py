@@ -9,7 +9,9 @@ from support.process import AGENTSRT, PATIENCE
 
 def environment(**added):
     ours = ("PYTEST", "PYTHON", "FORCE_COLOR", "TTY_")
-    return {k: v for k, v in os.environ.items() if not k.startswith(ours)} | added
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
+    # pytest-asyncio warns in every project that has no setting for it.
+    return inherited | {"PYTEST_ADDOPTS": "-p no:asyncio"} | added
 
 
 def run_chaos(folder, *arguments, program=(AGENTSRT, "chaos"), **variables):

@@ -1,6 +1,6 @@
-"""The agents on which we turn the chaos harness."""
+"""The agents on which we turn the chaos harness. They sleep by anyio, to run on either library."""
 
-import trio
+import anyio
 
 from agentsrt import Agent, AIChatAgent, App, model, rpc, tool
 from agentsrt.testing import current_sim
@@ -42,7 +42,7 @@ class Worker(Agent[list[str]]):
 
     async def finish(self, label: str):
         current_sim().effects.record(label)
-        await trio.sleep(1)
+        await anyio.sleep(1)
         if label not in self.state:
             self.set_state([*self.state, label])
 
@@ -68,20 +68,20 @@ class Helper(AIChatAgent):
     async def send_mail(self, to: str) -> str:
         """Send an email."""
         current_sim().effects.record("mail", to)
-        await trio.sleep(1)
+        await anyio.sleep(1)
         return "sent"
 
     @tool(idempotent=True)
     async def look_up(self, word: str) -> str:
         """Find a word's meaning."""
-        await trio.sleep(1)
+        await anyio.sleep(1)
         return word.upper()
 
     @tool(needs_approval=True)
     async def charge(self, amount: int) -> str:
         """Take a payment."""
         current_sim().effects.record("charge", amount)
-        await trio.sleep(1)
+        await anyio.sleep(1)
         return "paid"
 
     @tool(client=True)
@@ -96,7 +96,7 @@ class Fragile(AIChatAgent):
         if ctx.continuation:
             raise RuntimeError("cannot carry on")
         yield "Half"
-        await trio.sleep(1)
+        await anyio.sleep(1)
         yield " and half."
 
 
@@ -118,3 +118,4 @@ class Home(Agent):
 
 
 app = App(Counter, Worker, Helper, Fragile, Home)
+asyncio_app = App(*app.classes, async_library="asyncio")

@@ -2,7 +2,7 @@
 
 import json
 
-import trio
+import anyio
 
 from agentsrt import App, Message, ScriptedModel, model, tool
 from agentsrt.testing import current_sim
@@ -26,14 +26,14 @@ class Clerk(Base):
     async def send_mail(self, to: str) -> str:
         """Send an email."""
         current_sim().effects.record("mail", to)
-        await trio.sleep(1)
+        await anyio.sleep(1)
         return "sent"
 
     @tool(needs_approval=True)
     async def charge(self, amount: int) -> str:
         """Take a payment."""
         current_sim().effects.record("charge", amount)
-        await trio.sleep(1)
+        await anyio.sleep(1)
         return "paid"
 
     @tool(client=True)
@@ -41,7 +41,7 @@ class Clerk(Base):
         """Ask the user."""
 
     async def on_chat_response(self, result):
-        await trio.sleep(1)
+        await anyio.sleep(1)
         self.set_state(result.status)
 
 

@@ -105,3 +105,58 @@ def test_ctrl_c_stops_the_whole_session(run, tmp_path):
 def test_a_bad_plan_is_a_usage_error(run):
     result = run("--sim-replay=0:explode@1")
     assert (result.returncode, "Choose from" in result.stderr) == (4, True)
+
+
+ASYNCIO_FILE = """
+import asyncio, anyio, pytest
+from agentsrt import Agent, App
+from agentsrt.testing import crash_everywhere
+
+class Clock(Agent):
+    async def nap(self):
+        await asyncio.sleep(86_400 / 1000)
+        return "rested"
+
+app = App(Clock, async_library="asyncio")
+
+async def rest(sim):
+    assert "rested" in await asyncio.gather(sim.get(Clock, "c").nap(), asyncio.sleep(86_400))
+
+async def test_unmarked(sim):
+    sim.start(app)
+    await rest(sim)
+
+@pytest.mark.{mark}
+async def test_marked(sim):
+    sim.start(app)
+    await rest(sim)
+
+@pytest.mark.{mark}
+async def test_without_a_simulation():
+    await asyncio.sleep(0)
+
+@pytest.mark.{mark}
+@crash_everywhere(app, faults=["abort"])
+async def test_everywhere(sim):
+    await rest(sim)
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+"""
+
+
+@pytest.mark.parametrize(
+    ("mark", "options"),
+    [
+        ("asyncio", "-o asyncio_mode=strict"),
+        ("asyncio", "-o asyncio_mode=auto -p no:trio"),
+        ("asyncio", "-o asyncio_mode=auto"),
+        ("anyio", "-p no:asyncio -p no:trio"),
+        ("anyio", "-p no:asyncio -o anyio_mode=auto"),
+    ],
+)
+def test_asyncio_scenarios_run_beside_other_plugins(run, tmp_path, mark, options):
+    (tmp_path / "test_clock.py").write_text(ASYNCIO_FILE.format(mark=mark))
+    result = run("test_clock.py", *options.split())
+    assert (result.returncode, "4 passed" in result.stdout) == (0, True), result.stdout

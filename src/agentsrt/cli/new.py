@@ -19,7 +19,14 @@ _IMPORTED_BY_THE_APP = {"AIChatAgent", "App", "ChatContext", "ModelRequest", "Sc
 
 @click.command()
 @click.argument("name")
-def new(name: str) -> None:
+@click.option(
+    "--async-library",
+    type=click.Choice(["trio", "asyncio"]),
+    default="trio",
+    show_default=True,
+    help="What the agent's own code is written for. Most other libraries need asyncio.",
+)
+def new(name: str, async_library: str) -> None:
     """Write a runnable agent, with a test that crashes it.
 
     NAME is the folder to write, such as trip-planner. Its last part names the agent. No file is
@@ -32,7 +39,8 @@ def new(name: str) -> None:
     folder = Path(os.path.abspath(os.path.expanduser(name)))  # noqa: PTH100, PTH111 (Path's raise)
     class_name = _class_name(folder.name)
     url_class = kebab_case(class_name)
-    _write_all(folder, {file: _filled(file, class_name, url_class) for file in _FILES})
+    values = {"Class": class_name, "url_class": url_class, "library": async_library}
+    _write_all(folder, {file: _filled(file, values) for file in _FILES})
     click.echo(
         f"Wrote {', '.join(_FILES)} in {folder}. Next:\n\n"
         f"  cd {shlex.quote(str(folder))}\n"
@@ -57,9 +65,9 @@ def _class_name(name: str) -> str:
     return f"My{joined}" if is_taken else joined
 
 
-def _filled(file: str, class_name: str, url_class: str) -> str:
+def _filled(file: str, values: dict[str, str]) -> str:
     template = files(__package__) / "starter" / f"{file.removeprefix('.')}.template"
-    return Template(template.read_text("utf-8")).substitute(Class=class_name, url_class=url_class)
+    return Template(template.read_text("utf-8")).substitute(values)
 
 
 def _write_all(folder: Path, contents: dict[str, str]) -> None:
