@@ -1,26 +1,21 @@
 """The desk is crashed at every step, with its real database and its real httpx client."""
 
-import pytest
+from tempfile import mkdtemp
+
 from desk import PAYMENTS_URL, Complaint, Ticket, app
 from orders import Order, Session, create_sample_orders
-from sqlalchemy import NullPool, update
+from sqlalchemy import NullPool
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from agentsrt.testing import crash_everywhere
 
 
-@pytest.fixture
-def engine(tmp_path):
-    made = create_async_engine(f"sqlite+aiosqlite:///{tmp_path}/orders.db", poolclass=NullPool)
-    Session.configure(bind=made)
-    return made
-
-
 @crash_everywhere(app, block_network=True)
-async def test_an_accepted_refund_is_paid_exactly_once(sim, engine):
+async def test_an_accepted_refund_is_paid_exactly_once(sim, tmp_path):
+    # The simulation does not roll this database back, so each run gets a new one.
+    url = f"sqlite+aiosqlite:///{mkdtemp(dir=tmp_path)}/orders.db"
+    Session.configure(bind=create_async_engine(url, poolclass=NullPool))
     await create_sample_orders(count=1)
-    async with Session.begin() as session:  # No crash rolls this database back, so each run does.
-        await session.execute(update(Order).values(refunded=False))
     keys = set()
 
     def provider(request):

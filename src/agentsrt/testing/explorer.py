@@ -120,7 +120,10 @@ class Explorer:
                 if tried.verdict == "failed" and result.failure is None:  # It ran in a worker.
                     result.failure = self.run(plan)
                     if result.failure.failure is None:
-                        raise NotDeterministic(f"The plan {plan} failed once, and then passed.")
+                        raise NotDeterministic(
+                            f"The plan {plan} failed once, and then passed. Runs must share no "
+                            "file or database, above all with --jobs: make it in the scenario."
+                        )
                 self._listener.progressed(result)
                 yield tried
 
