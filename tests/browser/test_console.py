@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from support import console_app
 from support.process import Server
+from support.uvicorn_site import under_uvicorn
 
 TOKEN = "a-token-for-these-tests"
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
@@ -237,3 +238,39 @@ def test_behind_a_public_url_the_token_signs_in(page, tabs, folder):
         expect(console.tree).to_contain_text("No agents yet")
         page.context.clear_cookies()
         expect(page.get_by_label("Token")).to_be_visible()
+
+
+MOUNTED = """
+from fastapi import FastAPI
+from pydantic_ai import Agent
+from agentsrt import AIChatAgent, App, asgi_app
+from agentsrt.pydantic_ai import run_agent
+
+agent = Agent("test")
+
+@agent.tool_plain(requires_approval=True)
+async def refund() -> str:
+    return "All is refunded."
+
+class Desk(AIChatAgent):
+    async def on_chat_message(self, ctx):
+        return run_agent(ctx, agent)
+
+agents = asgi_app(App(Desk, async_library="asyncio"), console=True)
+site = FastAPI(lifespan=agents.lifespan)
+site.mount("/ai", agents)
+"""
+
+
+def test_it_works_where_an_app_is_mounted_in_fastapi(page, tmp_path):
+    (tmp_path / "main.py").write_text(MOUNTED)
+    with under_uvicorn(tmp_path) as url:
+        assert page.request.get(f"{url}/ai/agents/desk/ann/get-messages").json() == []
+        page.goto(f"{url}/ai/_agentsrt#agent=Desk/ann&tab=chat")
+        panel = page.get_by_role("tabpanel")
+        panel.get_by_role("textbox").fill("Refund it all.")
+        page.keyboard.press("Enter")
+        panel.get_by_role("button", name="Approve").click()
+        expect(panel).to_contain_text('{"refund":"All is refunded."}')
+        expect(page.get_by_role("region", name="Timeline")).to_contain_text("tool:finish")
+        page.close()

@@ -6,15 +6,15 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import pytest
 
 from agentsrt import connect
-from support.chaos import environment, run_chaos
+from support.chaos import run_chaos
 from support.process import AGENTSRT, PATIENCE, Server, wait_until
+from support.uvicorn_site import under_uvicorn
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 PYTEST = (sys.executable, "-m", "pytest", "-Werror")
@@ -42,25 +42,6 @@ def test_its_crash_test_passes_and_fails_without_the_idempotency_key(tmp_path, n
     assert "AssertionError: 2 refunds for" in failed.stdout, failed.stdout
 
 
-@contextmanager
-def uvicorn(folder, loop):
-    with socket.create_server(("127.0.0.1", 0)) as listener, (folder / "log").open("w") as log:
-        url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
-        process = subprocess.Popen(
-            [sys.executable, "-m", "uvicorn", "main:site", "--fd", str(fd), "--loop", loop],
-            cwd=folder,
-            env=environment(PAYMENTS_URL=f"{url}/demo-payments", NO_PROXY="127.0.0.1"),
-            pass_fds=[fd],
-            stdout=log,
-            stderr=log,
-        )
-        try:
-            yield url
-        finally:
-            process.terminate()
-            process.wait(PATIENCE)
-
-
 @pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
 def test_the_desk_shares_the_sites_pool_under_more_requests_than_connections(tmp_path, loop):
     async def complain_about_everything(url):
@@ -75,7 +56,7 @@ def test_the_desk_shares_the_sites_pool_under_more_requests_than_connections(tmp
         return {each.status_code for each in answers}
 
     folder = copy_of("support_desk", tmp_path)
-    with uvicorn(folder, loop) as url, httpx.Client(base_url=url, trust_env=False) as client:
+    with under_uvicorn(folder, loop) as url, httpx.Client(base_url=url, trust_env=False) as client:
         assert asyncio.run(complain_about_everything(url)) == {200}
         for number in range(1, REQUESTS + 1):
             wait_until(lambda n=number: client.get(f"/orders/{n}").json()["refunded"])
