@@ -18,11 +18,12 @@ BENCH_INSTALLED := $(BENCH)/node_modules/.installed
 BENCH_SERVER := agentsrt serve $(BENCH)/bench_app.py --port {port} --data {data}
 ROUNDS ?= 7
 SERVER := agentsrt serve tests/interop/conformance_app.py --port {port} --data {data}
+PYDANTIC_AI_SERVER := $(SERVER:%/conformance_app.py=%/pydantic_ai_app.py)
 ACP_SERVER := agentsrt serve tests/interop/acp_app.py --port {port} --data {data}
 ON_ALL_CORES := --numprocesses logical --dist worksteal
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/node/bin:$$PATH"
 
-.PHONY: run test test-exhaustive test-browser test-cluster test-model soak fuzz bench bench-asyncio bench-scale bench-models bench-chaos bench-cluster check interop interop-suite interop-asyncio interop-own interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
+.PHONY: run test test-exhaustive test-browser test-cluster test-model soak fuzz bench bench-asyncio bench-scale bench-models bench-chaos bench-cluster check interop interop-suite interop-asyncio interop-pydantic-ai interop-own interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
 
 run: $(INSTALLED)
 	@echo "Starting the assistant at http://127.0.0.1:$(PORT)/, with the console at /_agentsrt/"
@@ -81,13 +82,18 @@ check: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-interop: interop-suite interop-asyncio interop-own interop-acp interop-mcp interop-web-channel
+interop: interop-suite interop-asyncio interop-pydantic-ai interop-own interop-acp interop-mcp interop-web-channel
 
 interop-suite: $(INSTALLED) $(SUITE_INSTALLED)
 	$(WITH_TOOLS) node $(SUITE)/run.mjs --server '$(SERVER)' $(ARGS)
 
 interop-asyncio: $(INSTALLED) $(SUITE_INSTALLED)
 	$(WITH_TOOLS) node $(SUITE)/run.mjs --server '$(SERVER:%/conformance_app.py=%/asyncio_app.py)' $(ARGS)
+
+# Of the tool cases, one is about our own loop's step limit, which pydantic-ai does not have.
+interop-pydantic-ai: $(INSTALLED) $(SUITE_INSTALLED)
+	$(WITH_TOOLS) node $(SUITE)/run.mjs --server '$(PYDANTIC_AI_SERVER)' --only chat,resume,recovery
+	$(WITH_TOOLS) node $(SUITE)/run.mjs --server '$(PYDANTIC_AI_SERVER)' --only tools --match approv
 
 interop-own: $(INSTALLED) $(SUITE_INSTALLED)
 	$(WITH_TOOLS) node $(SUITE)/run.mjs --server '$(SERVER)' --cases tests/interop/cases $(ARGS)

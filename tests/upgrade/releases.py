@@ -14,11 +14,16 @@ APP = HERE / "app.py"
 COMMITS = {"format_1": "a83ce82ccc907a7bd2b54b8c61390803c741d518"}
 
 
-def command_of(release, folder):
-    """Unpacks a release from the git history, and gives the command that runs it."""
+def unpack_source(release, folder):
+    """From the git history."""
     archive = subprocess.check_output(["git", "archive", COMMITS[release]], cwd=HERE.parents[1])
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="tar")
+
+
+def command_of(release, folder):
+    """Unpacks a release, and gives the command that runs it."""
+    unpack_source(release, folder)
     use_it = f"import sys; sys.path.insert(0, {str(folder / 'src')!r})"
     return sys.executable, "-c", f"{use_it}; from agentsrt.cli import main; main()"
 
