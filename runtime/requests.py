@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Scope
 
-from agentsrt.runtime.aio.crossing import await_trio, call_app, iterate_app
+from agentsrt.runtime.aio.crossing import app_library, await_trio, call_app, iterate_app
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.sockets import Socket
@@ -52,30 +52,45 @@ async def answer_request(instance: Instance, scope: Scope, body: bytes) -> Respo
         work = partial(call_app, response.background)
         instance.tasks.spawn(work, "response background task", keeps_awake=True)
         response.background = None
-    if isinstance(response, StreamingResponse):
-        return _relayed(instance, response)
+    # Such as sse-starlette's, which is no StreamingResponse but runs a generator of the app's.
+    sends_itself = hasattr(response, "body_iterator") and app_library.get() == "asyncio"
+    if isinstance(response, StreamingResponse) or sends_itself:
+        return _relayed(instance, response, scope)
     return response
 
 
-def _relayed(instance: Instance, response: StreamingResponse) -> StreamingResponse:
+def _relayed(instance: Instance, response: Response, scope: Scope) -> StreamingResponse:
     """The body's generator is the actor's code, so it runs in the actor, as an event."""
     sender, receiver = trio.open_memory_channel[Chunk](STREAM_BUFFER_CHUNKS)
     wanted = trio.CancelScope()
     produced: Reply[None] = Reply(sender.close)
     handlers_context = copy_context()
 
+    async def forward(chunk: Chunk) -> None:
+        await instance.pass_gate()
+        with trio.move_on_after(instance.settings.slow_reader_timeout) as patience:
+            await sender.send(chunk)
+        if patience.cancelled_caught:
+            raise ConnectionLostError()
+
+    async def send(message: Message) -> None:
+        if message.get("body"):
+            await await_trio(forward(message["body"]))
+
+    async def receive() -> Message:
+        return await await_trio(trio.sleep_forever())  # A client that leaves cancels it instead.
+
     async def produce(_: Instance) -> None:
         for variable, value in handlers_context.items():
             variable.set(value)
-        body = iterate_app(response.body_iterator)
         with wanted:
+            if not isinstance(response, StreamingResponse):
+                await call_app(response, scope, receive, send)
+                return
+            body = iterate_app(response.body_iterator)
             try:
                 async for chunk in body:
-                    await instance.pass_gate()
-                    with trio.move_on_after(instance.settings.slow_reader_timeout) as patience:
-                        await sender.send(chunk)
-                    if patience.cancelled_caught:
-                        raise ConnectionLostError()
+                    await forward(chunk)
             finally:
                 if isinstance(body, AsyncGenerator):
                     await body.aclose()

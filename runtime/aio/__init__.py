@@ -1,1 +1,1 @@
-"""asyncio beside trio, in one thread. Start at `crossing.py`, and then read `app_task.py`."""
+"""asyncio beside trio, in one thread. Start at `crossing.py`, and then read `stepping.py`."""

@@ -1,63 +1,39 @@
-"""Runs an app's asyncio code as an asyncio task whose steps a trio task takes.
-
-A hop from one event loop to the other would be an await, at which the committer and other events
-run. A job's writes would then commit apart from its removal, and `await self.start_fiber(...)`
-would split a transaction. So nothing hops: the coroutine is stepped inside the trio task that
-called it, behind the input gate like any other, and asyncio is told that its task is running.
-
-That task is a real `asyncio.Task`, on the loop that wakes it. To the Task, an `AppTask` is a
-coroutine that waits on one future until it is done, and that future passes `cancel()` on to
-whatever the code is really waiting for.
-
-Trio cancels at every await until its scope is left, and asyncio cancels once, so that clean-up
-may wait. A trio cancellation therefore arrives as one `CancelledError`, and another only if the
-code is still running `CLEANUP_TIME` later.
-"""
+"""An app's asyncio code as tasks of its instance: what the runtime calls, and what that starts."""
 
 from __future__ import annotations
 
 import asyncio
 import inspect
+import logging
 import math
-import sys
-import types
-from collections import deque
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterable,
-    Awaitable,
-    Callable,
-    Coroutine,
-    Generator,
-    Iterator,
-)
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from contextvars import Context, copy_context
-from typing import Any, NoReturn, Self, TypeVar, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import outcome
 import trio
 from sniffio import thread_local
 
-from agentsrt.runtime.aio.crossing import is_ours
+from agentsrt.runtime.aio.crossing import ASYNCIO_IN_TRIO, app_library, in_trio_code, is_ours
 from agentsrt.runtime.aio.stepped_loop import CLEANUP_TIME, loop_of_this_thread
+from agentsrt.runtime.aio.stepping import TRIO_IN_ASYNCIO, SteppedTask
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import caused_by
-from agentsrt.runtime.instance.input_gate import passes_in
+from agentsrt.runtime.instance.endings import Ending, reset_by
 from agentsrt.runtime.instance.tasks import current_instance, started_by
 from agentsrt.runtime.waiting import running_task
 
+if TYPE_CHECKING:
+    from agentsrt.runtime.instance.instance import Instance
+
 T = TypeVar("T")
 
-TRIO_IN_ASYNCIO = (
-    'This code awaited something of trio\'s, but it runs with async_library="asyncio". '
-    'Use asyncio here, or set async_library="trio".'
+_OUTLIVE = (
+    "An agent's tasks end with it. Start a worker that agents share in the program's lifespan, or "
+    "pass context=contextvars.Context() to create_task."
 )
-
-_lines: dict[object, deque[AppTask]] = {}
-"""Tasks whose turn has come, in asyncio's order, which trio by itself would shuffle.
-
-Those of one instance with the same passes share a line, since its gate holds all or none of them.
-"""
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -101,7 +77,7 @@ async def iterate(items: AsyncIterable[T]) -> AsyncGenerator[T, None]:
 
 @contextmanager
 def as_asyncio_code() -> Iterator[None]:
-    _adopt_tasks_on(loop_of_this_thread())
+    adopt_tasks_on(loop_of_this_thread())
     thread_local.name = "asyncio"
     try:
         yield
@@ -109,34 +85,23 @@ def as_asyncio_code() -> Iterator[None]:
         thread_local.name = "trio"
 
 
-def running_app_task() -> AppTask | None:
+def running_app_task() -> SteppedTask | None:
     task = asyncio.current_task()
     coroutine: object = task and task.get_coro()
-    return coroutine if isinstance(coroutine, AppTask) else None
+    return coroutine if isinstance(coroutine, SteppedTask) else None
 
 
-class AppTask(Coroutine[Any, Any, Any]):
+class AppTask(SteppedTask):
     """Its asyncio task lasts for a `with` block, in which `run` may be awaited many times."""
-
-    task: asyncio.Task[Any]
 
     def __init__(self, *, is_deferred: bool = False) -> None:
         """If deferred, its code is trio code until that calls `become_asyncio`."""
-        self._coroutine: Any = None
+        super().__init__()
         self._in_trio = is_deferred
-        self._has_task = False
-        self._outcome: outcome.Outcome[Any] | None = None
-        self._awaited: asyncio.Future[Any] | None = None
-        self._trio_scope: trio.CancelScope | None = None
-        self._cancellation: asyncio.CancelledError | None = None
-        self._next_cancellation: asyncio.TimerHandle | None = None
-        self._sleeper: trio.lowlevel.Task | None = None
-        self._is_turn = self._starts_with_task = self._was_interrupted_early = False
-        self._must_start = False
 
     def __enter__(self) -> Self:
         if not self._in_trio:
-            self._make_task(loop_of_this_thread(), trio.lowlevel.current_task().context)
+            self._begin()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -144,7 +109,7 @@ class AppTask(Coroutine[Any, Any, Any]):
 
     def become_asyncio(self) -> None:
         if not self._has_task:
-            self._make_task(loop_of_this_thread(), trio.lowlevel.current_task().context)
+            self._begin()
             self._enter()
 
     async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
@@ -152,7 +117,13 @@ class AppTask(Coroutine[Any, Any, Any]):
             return await self._steps(coroutine)
         except asyncio.CancelledError as error:
             await trio.lowlevel.checkpoint_if_cancelled()
-            raise caused_by(RuntimeError("The code was cancelled by asyncio."), error) from error
+            if self._next_cancellation is not None:  # By a scope of trio's that the code opened.
+                raise RuntimeError(TRIO_IN_ASYNCIO) from error
+            failure = caused_by(RuntimeError("The code was cancelled by asyncio."), error)
+            if self._was_cancelled_by_host and (instance := current_instance.get()) is not None:
+                instance.end(reset_by(failure))  # It did not fail, so it must be recovered.
+                await trio.lowlevel.checkpoint_if_cancelled()
+            raise failure from error
         finally:
             self._stop_cancelling()
 
@@ -162,252 +133,79 @@ class AppTask(Coroutine[Any, Any, Any]):
             self._cancel_later()
         await self.run(coroutine)
 
-    async def await_trio(self, work: Awaitable[T]) -> T:
-        """For this task's own code. A trio function that does not wait is no await here either."""
-        self._leave()
-        try:
-            is_cleaning_up = self._next_cancellation is not None
-            with trio.CancelScope(shield=is_cleaning_up) as self._trio_scope:
-                if self._cancellation is not None:
-                    self._trio_scope.cancel()
-                return await work
-        except BaseException as error:
-            cancelled, others = BaseExceptionGroup("", [error]).split(trio.Cancelled)
-            if cancelled is None:
-                raise
-            if others is not None:
-                raise others.exceptions[0] from None
-            self._pass_on_cancellation()
-        finally:
-            self._trio_scope = None
-            self._enter()
-        raise self._take_cancellation() or asyncio.CancelledError()
+    def _begin(self) -> None:
+        adopt_tasks_on(loop := loop_of_this_thread())
+        self._make_task(loop, trio.lowlevel.current_task().context)
 
-    # Stepping.
 
-    @types.coroutine
-    def _steps(self, coroutine: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
-        self._coroutine = coroutine
-        resume: Callable[[Any], Any] = coroutine.send
-        given: Any = None
-        if self._starts_with_task:
-            self._must_start = _is_anyios(coroutine)
-            yield from self._turn().__await__()
-            if trio.current_effective_deadline() == -math.inf:
-                self._pass_on_cancellation()
-            self._must_start = False
-            if (error := self._take_cancellation()) is not None:
-                resume, given = coroutine.throw, error
-        while True:
-            if not self._in_trio:
-                self._enter()
-            try:
-                request = resume(given)
-            except StopIteration as stop:
-                return cast(T, stop.value)
-            finally:
-                if not self._in_trio:
-                    self._leave()
-                    self._in_trio = False
-            if self._in_trio:
-                try:
-                    resume, given = coroutine.send, (yield request)
-                except Exception as raised:
-                    resume, given = coroutine.throw, raised
-            elif (raised_here := (yield from self._wait(request).__await__())) is None:
-                resume, given = coroutine.send, None
-            else:
-                resume, given = coroutine.throw, raised_here
+class _Child(SteppedTask):
+    """A task that an instance's code has started."""
 
-    def _enter(self) -> None:
-        self._in_trio = False
-        self._trios_hooks = sys.get_asyncgen_hooks()
-        sys.set_asyncgen_hooks(None, self._close_generator)
-        asyncio._enter_task(self._loop, self.task)
-        thread_local.name = "asyncio"
-
-    def _leave(self) -> None:
-        thread_local.name = "trio"
-        asyncio._leave_task(self._loop, self.task)
-        sys.set_asyncgen_hooks(*self._trios_hooks)
-        self._in_trio = True
-
-    def _close_generator(self, abandoned: AsyncGenerator[Any, Any]) -> None:
-        with suppress(RuntimeError):  # The loop is closed.
-            loop = self._loop
-            loop.call_soon_threadsafe(
-                lambda: loop.create_task(abandoned.aclose()), context=Context()
-            )
-
-    async def _wait(self, request: object) -> BaseException | None:
-        """Returns what to raise in the code, if anything."""
-        if request is None:
-            self._loop.call_soon(self._wake)
-        elif not asyncio.isfuture(request):
-            return await _refuse(request)
-        elif request.get_loop() is not self._loop or request is self.task:
-            return RuntimeError(f"{request!r} is this very task, or belongs to another event loop.")
-        else:
-            request._asyncio_future_blocking = False
-            request.add_done_callback(self._wake)
-            self._awaited = request
-            if (error := self._take_cancellation()) is not None:
-                self._interrupt(*error.args)
-        await self._turn()
-        self._awaited = None
-        return self._take_cancellation()
-
-    def _wake(self, _: object = None) -> None:
-        line = _lines.setdefault(self._line, deque())
-        line.append(self)
-        if len(line) == 1:
-            self._give_turn()
-
-    def _give_turn(self) -> None:
-        self._is_turn = True
-        if self._sleeper is not None:
-            trio.lowlevel.reschedule(self._sleeper)
-
-    async def _turn(self) -> None:
-        if not self._is_turn:
-            self._sleeper = trio.lowlevel.current_task()
-            await trio.lowlevel.wait_task_rescheduled(self._abort)
-        self._is_turn, self._sleeper = False, None
-        line = _lines[self._line]
-        line.popleft()
-        if line:
-            line[0]._give_turn()
-        else:
-            del _lines[self._line]
-
-    # Cancellation.
-
-    def _abort(self, _: object) -> trio.lowlevel.Abort:
-        self._pass_on_cancellation()
-        return trio.lowlevel.Abort.FAILED
-
-    def _pass_on_cancellation(self) -> None:
-        if self._next_cancellation is None and not self._must_start:
-            self._cancel_and_insist()
-
-    def _cancel_and_insist(self) -> None:
-        self.task.cancel()
-        if self._parking is None:  # The task would pass it on only at its first step.
-            self._was_interrupted_early = True
-            self._interrupt()
-        self._cancel_later()
-
-    def _cancel_later(self) -> None:
-        self._next_cancellation = self._loop.call_later(CLEANUP_TIME, self._cancel_and_insist)
-
-    def _stop_cancelling(self) -> None:
-        if self._next_cancellation is not None:
-            self._next_cancellation.cancel()
-            self._next_cancellation = None
-
-    def _interrupt(self, message: object = None) -> None:
-        """What `Task.cancel()` comes to."""
-        if self._awaited is None or not self._awaited.cancel(message):
-            self._cancellation = asyncio.CancelledError(*[message] * (message is not None))
-            if self._trio_scope is not None:
-                self._trio_scope.cancel()
-
-    def _take_cancellation(self) -> asyncio.CancelledError | None:
-        error, self._cancellation = self._cancellation, None
-        # A timeout that ran out during a wait of trio's which then succeeded has taken it back.
-        return error if self.task.cancelling() else None
-
-    # What the asyncio task sees.
-
-    def _make_task(self, loop: asyncio.AbstractEventLoop, context: Context, **options: Any) -> None:
-        _adopt_tasks_on(loop)
-        self._loop = loop
-        self._line = (loop, context.get(current_instance), passes_in(context))
-        self._parking: _Parking | None = None
-        self._has_task = True
-        self.task = asyncio.Task(self, loop=loop, context=context, **options)
-
-    def _finish(self, result: outcome.Outcome[Any]) -> None:
-        self._outcome = result
-        if self._has_task and self._parking is not None and not self._loop.is_closed():
-            self._parking.set_result(None)
-
-    def send(self, _: object) -> asyncio.Future[None]:
-        if self._outcome is not None:
-            ended, self._outcome = self._outcome, outcome.Value(None)
-            raise StopIteration(ended.unwrap())
-        if self._starts_with_task:
-            self._wake()
-        self._parking = _Parking(self)
-        self._parking._asyncio_future_blocking = True
-        return self._parking
-
-    def throw(self, error: Any, /, *_: Any) -> asyncio.Future[None]:
-        """It was cancelled before it had parked, or after it had finished."""
-        if self._outcome is None and not self._was_interrupted_early:
-            self._interrupt(*error.args)
-        return self.send(None)
-
-    def close(self) -> None:
-        pass
-
-    def __await__(self) -> NoReturn:
-        raise TypeError("Await the task, not its coroutine.")
-
-    def __getattr__(self, name: str) -> Any:
-        """Debuggers, `repr` and anyio look at a task's coroutine."""
-        if name.startswith("cr_") or name in ("__name__", "__qualname__"):
-            return getattr(self._coroutine, name)
-        raise AttributeError(name)
-
-    # Tasks that the code starts.
-
-    @classmethod
-    def of_child(
-        cls, loop: asyncio.AbstractEventLoop, coroutine: Any, context: Context, name: str | None
-    ) -> AppTask:
-        child = cls()
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, coroutine: Any, context: Context, name: str | None
+    ) -> None:
+        super().__init__()
+        self._coroutine, self._context = coroutine, context
+        self._instance = instance = cast("Instance", context[current_instance])
+        self._label = name or getattr(coroutine, "__qualname__", "asyncio task")
+        self._must_start = _is_anyios(coroutine)
         parent, parents_task = running_app_task(), running_task()
-        child._coroutine, child._starts_with_task = coroutine, True
+        self.is_shielded: bool = isinstance(parent, _Child) and parent.is_shielded
 
-        async def run() -> None:
-            own = trio.lowlevel.current_task()
-            own.context = context
-            started_by[own] = lambda: None if parent and parent._outcome else parents_task
-            if child._is_turn:  # A context counts from the next step.
-                await trio.lowlevel.cancel_shielded_checkpoint()
-            result = await outcome.acapture(child._steps, coroutine)
-            child._stop_cancelling()
-            if isinstance(result, outcome.Error) and isinstance(result.error, SystemExit):
-                # asyncio would let it stop the loop.
+        def starter() -> trio.lowlevel.Task | None:
+            return None if parent and parent._outcome else parents_task
+
+        context.copy().run(instance.tasks.accompany, partial(self._run, starter), self._label)
+        self._make_task(loop, context, _NoticesShield, name)
+        if instance.end_reason is None:
+            instance.committer.database.when_undone(self._withdraw)
+
+    async def _run(self, starter: Callable[[], trio.lowlevel.Task | None]) -> None:
+        own = trio.lowlevel.current_task()
+        own.context, started_by[own] = self._context, starter
+        if self._is_turn:  # A context counts from the next step.
+            await trio.lowlevel.cancel_shielded_checkpoint()
+        await self._turn()
+        if trio.current_effective_deadline() == -math.inf:
+            self._pass_on_cancellation()
+        self._must_start = False
+        result = await outcome.acapture(self._steps, self._coroutine, self._take_cancellation())
+        self._stop_cancelling()
+        if isinstance(result, outcome.Error):
+            if isinstance(result.error, SystemExit):  # asyncio would let it stop the loop.
                 failure = RuntimeError(f"The task raised {result.error!r}.")
                 result = outcome.Error(caused_by(failure, result.error))
-            child._finish(result)
+            self._warn_if_evicted()
+        self._finish(result)
 
-        instance = context[current_instance]
-        assert instance is not None
-        label = name or getattr(coroutine, "__qualname__", "asyncio task")
-        context.copy().run(instance.tasks.accompany, run, label)
-        child._make_task(loop, context, name=name)
-        return child
+    def send(self, _: object) -> asyncio.Future[None]:
+        if self._outcome is None:
+            self._wake()  # Its first step comes in the order that asyncio gives it.
+        return super().send(None)
+
+    def _pass_on_cancellation(self) -> None:
+        if self.is_shielded and self._next_cancellation is None:
+            self._cancel_later()  # That is how a library gives a connection back to its pool.
+        elif not self._must_start:
+            super()._pass_on_cancellation()
+
+    def _withdraw(self) -> None:
+        self.task.cancel()
+
+    def _warn_if_evicted(self) -> None:
+        if (ended := self._instance.end_reason) is not None and ended.label == Ending.EVICT:
+            name = self.task.get_name()  # Before Python 3.13 a factory is not told the name.
+            task = self._label if name.startswith("Task-") else name
+            actor = str(self._instance.id)
+            log(logging.WARNING, "task:evicted", actor=actor, task=task, fix=_OUTLIVE)
 
 
-class _Parking(asyncio.Future[None]):
-    def __init__(self, owner: AppTask) -> None:
-        super().__init__(loop=owner._loop)
-        self._owner = owner
-
-    def cancel(self, msg: object = None) -> bool:
-        if super().done():
-            return False
-        self._owner._interrupt(msg)
-        return True
-
-    def done(self) -> bool:
-        """anyio asks this before it cancels, so as not to lose a result that has just come."""
-        owner = self._owner
-        is_woken = owner._awaited is not None and owner._awaited.done()
-        return super().done() or is_woken or owner._cancellation is not None
+class _NoticesShield(asyncio.Task[Any]):
+    def add_done_callback(self, fn: Callable[[Self], object], /, **options: Any) -> None:
+        """This is the only trace that `asyncio.shield` leaves on a task."""
+        if getattr(fn, "__qualname__", "").startswith("shield."):
+            cast(_Child, self.get_coro()).is_shielded = True
+        super().add_done_callback(fn, **options)
 
 
 class _TaskFactory:
@@ -421,9 +219,11 @@ class _TaskFactory:
     ) -> asyncio.Task[Any]:
         given: Context | None = options.get("context")
         instance = current_instance.get() if given is None else given.get(current_instance)
+        if instance is not None and app_library.get() == "trio" and in_trio_code():
+            raise RuntimeError(ASYNCIO_IN_TRIO)
         if instance is not None and instance.tasks.is_open and asyncio.iscoroutine(coroutine):
             context = copy_context() if given is None else given
-            return AppTask.of_child(loop, coroutine, context, options.get("name")).task
+            return _Child(loop, coroutine, context, options.get("name")).task
         task: asyncio.Task[Any] = (
             asyncio.Task(coroutine, loop=loop, **options)
             if self.earlier is None
@@ -435,7 +235,7 @@ class _TaskFactory:
         return task
 
 
-def _adopt_tasks_on(loop: asyncio.AbstractEventLoop) -> None:
+def adopt_tasks_on(loop: asyncio.AbstractEventLoop) -> None:
     if not isinstance(factory := loop.get_task_factory(), _TaskFactory):
         loop.set_task_factory(_TaskFactory(factory))
 
@@ -449,16 +249,3 @@ def _is_anyios(coroutine: Any) -> bool:
     """anyio promises that a task starts, even one that is cancelled first."""
     frame = getattr(coroutine, "cr_frame", None)
     return frame is not None and frame.f_globals.get("__name__", "").startswith("anyio.")
-
-
-async def _refuse(request: object) -> BaseException:
-    """Trio has to be told that its wait is off, or it would wake the task a second time."""
-
-    def fail() -> NoReturn:
-        raise RuntimeError(TRIO_IN_ASYNCIO)
-
-    abort = getattr(request, "abort_func", None)
-    if abort is not None and abort(fail) is trio.lowlevel.Abort.FAILED:
-        with suppress(Exception, BaseExceptionGroup):
-            await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
-    return RuntimeError(TRIO_IN_ASYNCIO)

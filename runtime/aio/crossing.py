@@ -37,9 +37,11 @@ _SIGNS_OF_ASYNCIO = (
     "no running event loop",
     "There is no current event loop",
     "'NoneType' object has no attribute 'create_future'",  # From a lock, an event or a queue.
+    "Timeout should be used inside a task",
+    "cannot determine the parent task",
     "trio.run received unrecognized yield message",
 )
-_ASYNCIO_IN_TRIO = (
+ASYNCIO_IN_TRIO = (
     'This code uses asyncio, but it runs on trio. Set async_library="asyncio", as in '
     'App(..., async_library="asyncio"), or pass this one call to run_asyncio.'
 )
@@ -141,8 +143,8 @@ def _is_our_coroutine(function: Callable[..., object]) -> bool:
 def explain_asyncio_in_trio(error: Exception) -> None:
     """Neither library's own words say what to do about it."""
     text = error.args[0] if error.args else None
-    if isinstance(text, str) and text.startswith(_SIGNS_OF_ASYNCIO) and in_trio_code():
-        error.args = (_ASYNCIO_IN_TRIO,)
+    if isinstance(text, str) and any(each in text for each in _SIGNS_OF_ASYNCIO) and in_trio_code():
+        error.args = (ASYNCIO_IN_TRIO,)
 
 
 # From the app to the runtime.

@@ -1,7 +1,7 @@
 """Trio code that asyncio code awaits.
 
-From an `AppTask` it runs in place. From any other asyncio task it runs in a trio task of its own,
-and if the thread has no trio, one runs as the loop's guest for as long as anything needs it.
+From a `SteppedTask` it runs in place. From any other asyncio task it runs in a trio task of its
+own, and if the thread has no trio, one runs as the loop's guest for as long as anything needs it.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from typing import Any, Generic, TypeVar, cast
 import outcome
 import trio
 
-from agentsrt.runtime.aio.app_task import running_app_task, stop_adopting_tasks_on
-from agentsrt.runtime.aio.crossing import app_library, await_trio
+from agentsrt.runtime.aio.app_task import adopt_tasks_on, running_app_task, stop_adopting_tasks_on
+from agentsrt.runtime.aio.crossing import app_library, await_trio, in_trio_code
 from agentsrt.runtime.errors import ConnectionLostError
 
 T = TypeVar("T")
@@ -45,6 +45,10 @@ async def iterate(items: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
 @asynccontextmanager
 async def enter(manager: AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
     """A trio task holds it open, since it may have a nursery."""
+    if in_trio_code():  # It was made before trio began.
+        async with manager as value:
+            yield value
+        return
     entered: asyncio.Future[T] = asyncio.get_running_loop().create_future()
     leave = trio.Event()
 
@@ -109,6 +113,7 @@ class _Guest:
         self.stop = trio.Event()
         self.stopped: asyncio.Future[outcome.Outcome[None]] = loop.create_future()
         self._loop = loop
+        adopt_tasks_on(loop)
         trio.lowlevel.start_guest_run(
             self.stop.wait,
             run_sync_soon_threadsafe=loop.call_soon_threadsafe,

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import msgspec
+import trio
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Scope
@@ -166,6 +167,8 @@ class Stub:
     def _call(
         self, name: str, signature: Signature, /, *args: Any, **kwargs: Any
     ) -> Coroutine[Any, Any, Any]:
+        if not trio.lowlevel.in_trio_run():
+            return self._call_once_awaited(name, signature, args, kwargs)
         settings = self._route.node.settings
         arguments = Arguments(args, kwargs, settings)
         callbacks = Callbacks(self._route.caller, settings) if arguments.has_callbacks else None
@@ -178,6 +181,17 @@ class Stub:
 
         self._route.send(f"call {name}", Call(name, arguments, callbacks), reply, arguments.size)
         return result()
+
+    async def _call_once_awaited(
+        self, name: str, signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Another thread made the call, and may pass it to `run_coroutine_threadsafe`."""
+        if not trio.lowlevel.in_trio_run():
+            raise RuntimeError(
+                f"{name} was not called: a stub works only in its runtime's thread, while that is "
+                "open. From another thread, use anyio.from_thread.run(stub.method)."
+            )
+        return await self._call(name, signature, *args, **kwargs)
 
 
 async def ensure_started(stub: Actor) -> None:

@@ -34,7 +34,7 @@ class Committer:
         self._instance = instance
         self._lease = lease
         self.nudge = Nudge()
-        self.database = Database(
+        self.database: Database = Database(
             lease.connection,
             instance.settings,
             on_first_write=self._on_first_write,

@@ -146,7 +146,7 @@ class Tasks:
         limit = self._instance.settings.max_background_tasks
         if len(self.background) >= limit:
             raise LimitError(
-                f"{self._instance.id} already has {limit} background tasks. "
+                f"{self._instance.id} already has {limit} background tasks, counting asyncio's. "
                 "Queue the work instead, or raise Settings.max_background_tasks."
             )
         task = BackgroundTask(name, keeps_awake)

@@ -5,7 +5,7 @@ import inspect
 import logging
 import re
 import threading
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from importlib import import_module
 
 import httpx
@@ -14,6 +14,9 @@ import trio
 import uvicorn
 import uvloop
 from fastapi import FastAPI
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sse_starlette import EventSourceResponse
 from starlette.responses import PlainTextResponse, StreamingResponse
 from starlette.routing import Route
 
@@ -35,6 +38,7 @@ from agentsrt import (
     rpc,
     tool,
 )
+from agentsrt.runtime.aio.crossing import call_app
 
 PATIENCE = 20
 
@@ -75,7 +79,9 @@ class Box(Agent[int]):
                 await asyncio.sleep(0)
                 yield word
 
-        return StreamingResponse(words())
+        return (EventSourceResponse if "sse" in request.query_params else StreamingResponse)(
+            words()
+        )
 
 
 class SlowModel:
@@ -170,10 +176,108 @@ def test_a_trio_app_can_be_a_guest_too(run, tmp_path):
             await trio.sleep(0.001)
             return "rested"
 
+        async def misuse(self):
+            for mistake in (asyncio.timeout(1), asyncio.TaskGroup()):
+                with pytest.raises(RuntimeError, match='async_library="asyncio"'):
+                    await call_app(mistake.__aenter__)
+            with closing(asyncio.sleep(0)) as work:
+                asyncio.create_task(work).cancel()
+
     @run
     async def main():
         async with open_runtime(App(Napper), data=tmp_path) as runtime:
             assert await runtime.get(Napper, "n").nap() == "rested"
+            with pytest.raises(RuntimeError, match='async_library="asyncio"'):
+                await runtime.get(Napper, "n").misuse()
+
+
+def test_a_runtime_may_be_made_before_trio_begins(tmp_path):
+    async def main(opening):
+        async with opening as runtime:
+            return await runtime.get(Box, "b").add()
+
+    assert trio.run(main, open_runtime(app, data=tmp_path)) == 1
+
+
+def test_work_that_an_exiting_program_cancels_is_recovered_and_not_failed(run, tmp_path):
+    class Worker(Agent):
+        async def start(self):
+            await self.start_fiber("work", lambda fiber: asyncio.sleep(3600))
+
+        async def on_fiber_recovered(self, fiber):
+            recovered.append(fiber.name)
+
+        async def ping(self):
+            pass
+
+    async def serve():
+        async with open_runtime(workers, data=tmp_path) as runtime:
+            await runtime.get(Worker, "w").start()
+            started.set()
+            await asyncio.sleep(3600)
+
+    recovered, started = [], asyncio.Event()
+    workers = App(Worker, async_library="asyncio")
+
+    @run
+    async def leave_it_running():
+        recovered.append(asyncio.create_task(serve()))
+        await started.wait()
+
+    with RuntimeThread(workers, data=tmp_path) as handle:
+        handle.call(handle.get(Worker, "w").ping)
+    assert recovered[1:] == ["work"]
+
+
+def test_a_task_that_an_eviction_cuts_off_is_named_in_the_log(run, tmp_path, caplog):
+    class Starter(Agent):
+        async def start(self):
+            self.task = asyncio.create_task(asyncio.sleep(3600), name="batcher")
+
+    @run
+    async def main():
+        async with open_runtime(App(Starter, async_library="asyncio"), data=tmp_path) as runtime:
+            await runtime.get(Starter, "s").start()
+            await runtime.end_instance(runtime.id_of(Starter, "s"), agentsrt.Ending.EVICT)
+
+    assert "task:evicted actor='Starter/s' task='batcher'" in caplog.text
+
+
+def test_a_stub_call_from_another_thread_is_passed_to_the_loop_or_refused(run, tmp_path):
+    @run
+    async def main():
+        loop = asyncio.get_running_loop()
+        async with open_runtime(app, data=tmp_path) as runtime:
+            box = runtime.get(Box, "b")
+            assert await box.add() == 1
+            with pytest.raises(RuntimeError, match="add was not called"):
+                await asyncio.to_thread(lambda: asyncio.run(box.add()))
+            passed = await asyncio.to_thread(
+                lambda: asyncio.run_coroutine_threadsafe(box.add(), loop)
+            )
+            assert (await asyncio.wrap_future(passed), await box.add()) == (2, 3)
+
+
+def test_resets_leak_no_connection_of_a_shared_pool(run, tmp_path):
+    engine = create_async_engine(f"sqlite+aiosqlite:///{tmp_path}/shop.db", pool_size=1)
+
+    class Reader(Agent):
+        async def read(self):
+            async with AsyncSession(engine) as session:
+                await session.execute(text("SELECT 1"))
+                asyncio.get_running_loop().call_soon(self.abort_quietly)
+
+        def abort_quietly(self):
+            with pytest.raises(agentsrt.AbortedError):
+                self.ctx.abort()
+
+    @run
+    async def main():
+        async with open_runtime(App(Reader, async_library="asyncio"), data=tmp_path) as runtime:
+            with pytest.raises(agentsrt.AbortedError):
+                await runtime.get(Reader, "r").read()
+        assert engine.pool.checkedout() == 0
+        await engine.dispose()
 
 
 def test_a_runtime_thread_runs_an_asyncio_app(tmp_path):
@@ -192,6 +296,8 @@ def test_mounted_it_serves_requests_routes_health_and_metrics(run, tmp_path):
     async def main():
         async with mounted(tmp_path) as (agents, url, client):
             assert (await client.post("/agents/box/b", content="two")).text == "one two"
+            events = await client.post("/agents/box/b?sse", content="two")
+            assert events.text.split() == ["data:", "one", "data:", "two"]
             assert (await client.get("/add")).text == "1"
             assert await agents.get(Box, "b").relay(f"{url}/_agentsrt/health") == "ok\n"
             assert "agentsrt_starts_total 2" in (await client.get("/_agentsrt/metrics")).text

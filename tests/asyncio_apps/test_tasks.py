@@ -229,6 +229,47 @@ def test_a_reset_cancels_every_task_once_and_lets_it_clean_up(play):
         assert sorted(seen) == ["method", "task"]
 
 
+def test_a_shielded_task_may_finish_after_a_reset_and_holds_no_new_instance_up(play):
+    events = []
+
+    async def give_back():
+        await asyncio.wait_for(events[0].wait(), 4)
+        events[1].set()
+
+    async def work(self):
+        closing = asyncio.shield(give_back())
+        await asyncio.sleep(TICK)
+        with pytest.raises(AbortedError):
+            self.ctx.abort()
+        await closing
+
+    box = actor(work=work, echo=Echo.echo)
+
+    @play(box)
+    async def scenario(host):
+        events[:] = asyncio.Event(), asyncio.Event()
+        with pytest.raises(AbortedError):
+            await host.get(box, "b").work()
+        assert await host.get(box, "b").echo(1) == 1
+        events[0].set()
+        await events[1].wait()
+
+
+def test_a_task_from_an_undone_transaction_never_begins(play):
+    async def work(self):
+        with pytest.raises(ZeroDivisionError), self.ctx.storage.transaction():
+            task = asyncio.create_task(self.ctx.storage.sync())
+            raise ZeroDivisionError
+        await asyncio.wait([task])
+        return task.cancelled()
+
+    box = actor(work=work)
+
+    @play(box)
+    async def scenario(host):
+        assert await host.get(box, "b").work()
+
+
 def test_a_task_that_exits_stops_neither_the_loop_nor_other_agents(play):
     async def leave():
         raise SystemExit(1)
@@ -285,11 +326,15 @@ def test_awaiting_trio_in_an_asyncio_app_names_the_setting(play):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(trio.sleep, 0)
 
-    box = actor(sleep=sleep, wait=wait, nursery=nursery)
+    async def scope(self):
+        with trio.move_on_after(TICK):
+            await asyncio.sleep(1)
+
+    box = actor(sleep=sleep, wait=wait, nursery=nursery, scope=scope)
 
     @play(box, Echo)
     async def scenario(host):
-        for method in ("sleep", "wait", "nursery"):
+        for method in ("sleep", "wait", "nursery", "scope"):
             with pytest.raises(RuntimeError, match='async_library="trio"'):
                 await getattr(host.get(box, method), method)()
         assert await host.get(Echo, "e").echo(1) == 1
