@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from operator import attrgetter
+from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -45,7 +46,9 @@ class StoredOutput(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, value: object) -> "StoredOutput":
-        return cls(_remembered(type(value)), wire.to_json(value, to_load=True))
+        items = {type(each) for each in value} if isinstance(value, list) else ()
+        kind = GenericAlias(list, (*items,)) if len(items) == 1 else type(value)
+        return cls(_remembered(kind), wire.to_json(value, to_load=True))
 
     def value(self) -> Any:
         """Plain data, if this process has no such type, or the type has changed since."""

@@ -4,11 +4,13 @@ import inspect
 import typing
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Annotated, Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec.inspect
 
 from agentsrt.runtime.calls.copying import WHAT_TO_USE
+from agentsrt.runtime.calls.pydantic_traits import traits_of
 from agentsrt.runtime.calls.pydantic_types import adapter_for
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.errors import CopyError
@@ -17,7 +19,7 @@ _COLLECTIONS = (dict, list, tuple, set, frozenset)
 
 
 def check_result_type(tool: str, signature: Signature) -> None:
-    """An annotation that leaves it open, or that cannot be resolved, passes."""
+    """An annotation passes if it cannot be resolved, or if some real result could fit it."""
     try:
         annotation = signature.annotation("return")
     except (CopyError, TypeError, AttributeError):
@@ -31,7 +33,12 @@ def check_result_type(tool: str, signature: Signature) -> None:
 
 def _unfit_classes(annotation: Any, seen: set[type]) -> Iterator[type]:
     origin, parts = get_origin(annotation), get_args(annotation)
-    if origin is not None:
+    if origin in (Union, UnionType):
+        found = [list(_unfit_classes(each, set(seen))) for each in parts if each is not NoneType]
+        is_optional_field = bool(seen) and NoneType in parts
+        if all(found) and not is_optional_field:
+            yield from found[0]
+    elif origin is not None:
         for each in () if origin is Literal else parts[:1] if origin is Annotated else parts:
             yield from _unfit_classes(each, seen)
     elif isinstance(annotation, type) and annotation not in seen:
@@ -45,11 +52,7 @@ def _unfit_classes(annotation: Any, seen: set[type]) -> Iterator[type]:
 
 def _may_fit(cls: type) -> bool:
     if (adapter := adapter_for(cls)) is not None:
-        try:
-            adapter.json_schema(mode="serialization")
-        except Exception:
-            return cls.__name__ == "BaseModel"
-        return True
+        return traits_of(adapter).has_serializers or not traits_of(adapter).has_arbitrary_types
     if issubclass(cls, _COLLECTIONS) or inspect.isabstract(cls) or vars(cls).get("_is_protocol"):
         return True
     with suppress(TypeError, NameError):  # It knows the class, and stumbled over a field.

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 
 from agentsrt.agents import wire
-from agentsrt.runtime.calls.pydantic_types import adapter_for, schema_of
+from agentsrt.runtime.calls.pydantic_types import adapter_for, schema_of, without_definitions
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.errors import CopyError
 
@@ -46,13 +46,14 @@ class Inputs:
         fields: list[Any] = []
         for key, parameter in signature.parameters.items():
             annotation, default = _annotation(name, signature, key), msgspec.NODEFAULT
-            if type(field := parameter.default).__module__ == "pydantic.fields":
-                annotation = Annotated[annotation, field]
+            if _is_field(parameter.default):
+                annotation = Annotated[annotation, parameter.default]
+            elif parameter.default is not parameter.empty:
+                default = msgspec.field(default_factory=_always(parameter.default))
+            for field in filter(_is_field, getattr(annotation, "__metadata__", ())):
                 if not field.is_required():
                     make = partial(field.get_default, call_default_factory=True)
                     default = msgspec.field(default_factory=make)
-            elif parameter.default is not parameter.empty:
-                default = msgspec.field(default_factory=_always(parameter.default))
             if adapter_for(annotation) is not None:
                 self._for_pydantic[key], annotation = annotation, Any
             fields.append((key, annotation, default))
@@ -74,9 +75,12 @@ class Inputs:
         definitions = whole.pop("$defs")
         properties = definitions[whole["$ref"].rpartition("/")[2]]["properties"]
         for key, annotation in self._for_pydantic.items():
-            properties[key] = schema_of(annotation)
-            definitions |= properties[key].pop("$defs", {})
+            properties[key] = without_definitions(schema_of(annotation), definitions)
         return _flattened(whole, definitions, self._signature, described)
+
+
+def _is_field(value: object) -> bool:
+    return type(value).__module__ == "pydantic.fields"
 
 
 def _annotation(tool: str, signature: Signature, parameter: str) -> Any:
@@ -133,8 +137,8 @@ def _inlined(
             return schema
         del schema["$ref"]
         return _inlined(definitions[name], definitions, (*within, name), needed) | schema
-    if "properties" in schema:
-        schema["properties"] = {key: inner(each) for key, each in schema["properties"].items()}
+    for holder in schema.keys() & {"properties", "patternProperties"}:
+        schema[holder] = {key: inner(each) for key, each in schema[holder].items()}
     schema |= {
         key: inner(schema[key]) for key in _HOLDS_A_SCHEMA if isinstance(schema.get(key), dict)
     }

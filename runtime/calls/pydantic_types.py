@@ -7,16 +7,17 @@ of a Struct say, is msgspec's, which calls the hooks here.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
 import msgspec
 
+from agentsrt.runtime.calls.pydantic_traits import MAX_TYPES_REMEMBERED, first_difference, traits_of
+
 if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError
 
-MAX_TYPES_REMEMBERED = 1024
 
 _MAKERS_OF_CONSTRAINTS = ("pydantic.", "annotated_types")
 
@@ -106,13 +107,40 @@ def to_shown(value: object) -> Any:
 def to_stored(value: object) -> Any:
     """JSON data from which `from_json` makes the same value."""
     msgspec.to_builtins(_dump(value, round_trip=True), enc_hook=_refuse_secret)
-    by_alias = not _has_one_way_alias(adapter_for(type(value)))
-    return _dump(value, mode="json", by_alias=by_alias, round_trip=True)
+    by_alias = not traits_of(adapter_for(type(value))).has_one_way_alias
+    write = partial(_dump, mode="json", by_alias=by_alias, round_trip=True)
+    return _without_loss(value, write, from_json)
 
 
 def to_copy(value: object) -> Any:
-    plain = _dump(value, by_alias=False, round_trip=True)
-    return msgspec.to_builtins(plain, builtin_types=(bytes,), enc_hook=_reveal_secret)
+    def write(given: object) -> Any:
+        plain = _dump(given, by_alias=False, round_trip=True)
+        return msgspec.to_builtins(plain, builtin_types=(bytes,), enc_hook=_reveal_secret)
+
+    return _without_loss(value, write, from_copy)
+
+
+def _without_loss(
+    value: object, write: Callable[[object], Any], load: Callable[[Any, Any], object]
+) -> Any:
+    """Only a model with code or exclusions of its own can come back as something else."""
+    plain, kind = write(value), type(value)
+    traits = traits_of(adapter_for(kind))
+    if not (traits.has_serializers or traits.has_validators):
+        return plain
+    try:
+        loaded = load(kind, plain)
+        if (field := first_difference(value, loaded)) is not None and not traits.has_serializers:
+            # A validator may tidy a field that was assigned, so long as it does so only once.
+            field = first_difference(loaded, load(kind, write(loaded)))
+    except msgspec.ValidationError as error:
+        raise TypeError(f"this {kind.__name__} could not be loaded again: {error}") from None
+    if field is not None:
+        raise TypeError(
+            f"{kind.__name__}{field} would come back with another value. The field is excluded, "
+            "a serializer changes it, or a validator changes it each time that it runs"
+        )
+    return plain
 
 
 def _dump(value: object, **options: Any) -> Any:
@@ -144,25 +172,6 @@ def _reveal_secret(value: Any) -> Any:
         raise TypeError(str(error)) from None
 
 
-@lru_cache(MAX_TYPES_REMEMBERED)
-def _has_one_way_alias(adapter: TypeAdapter[Any]) -> bool:
-    """Whether some field is written under a name that it would not be read by."""
-    return any(
-        "serialization_alias" in each
-        and each["serialization_alias"] != each.get("validation_alias")
-        for each in _dicts_in(adapter.core_schema)
-    )
-
-
-def _dicts_in(schema: object) -> Iterator[dict[str, Any]]:
-    if isinstance(schema, dict):
-        yield schema
-        schema = list(schema.values())
-    if isinstance(schema, list | tuple):
-        for each in schema:
-            yield from _dicts_in(each)
-
-
 # Schemas.
 
 
@@ -177,8 +186,7 @@ def schema_of(annotation: Any) -> dict[str, Any]:
             schema = adapter.json_schema()
         except sys.modules["pydantic"].PydanticUserError as error:
             raise TypeError(error.message) from None
-        definitions.update(schema.pop("$defs", {}))
-        return schema
+        return without_definitions(schema, definitions)
 
     if adapter_for(annotation) is not None:
         whole = of_pydantic(annotation)
@@ -186,3 +194,17 @@ def schema_of(annotation: Any) -> dict[str, Any]:
         whole = msgspec.json.schema(annotation, schema_hook=of_pydantic)
     definitions |= whole.pop("$defs", {})
     return whole | {"$defs": definitions} if definitions else whole
+
+
+def without_definitions(schema: dict[str, Any], gathered: dict[str, Any]) -> dict[str, Any]:
+    """Moves them to `gathered`, under new names if another class there has one of theirs."""
+    own = schema.pop("$defs", {})
+    if any(gathered.get(name, each) != each for name, each in own.items()):
+        prefix = f"Other{len(gathered)}"
+        text = msgspec.json.encode([schema, own]).replace(
+            b'"#/$defs/', f'"#/$defs/{prefix}'.encode()
+        )
+        schema, own = msgspec.json.decode(text)
+        own = {prefix + name: each for name, each in own.items()}
+    gathered.update(own)
+    return schema

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, TypedDict
 from uuid import UUID
@@ -13,17 +14,23 @@ from uuid import UUID
 import msgspec
 import pytest
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
     HttpUrl,
+    PlainSerializer,
     SecretStr,
     computed_field,
+    create_model,
+    field_serializer,
     field_validator,
 )
 from pydantic.alias_generators import to_camel
 
 from agentsrt import Agent, App, CopyError, RpcError, model, rpc, tool
+from agentsrt.agents import wire
+from agentsrt.runtime.calls.copying import pack
 from agentsrt.runtime.cluster import values
 from agentsrt.think import Think
 from support.think_app import call
@@ -190,6 +197,39 @@ async def test_a_secret_is_kept_whole_or_refused_but_never_stored_as_stars(sim):
     assert await sim.get(Shop, "s").log_in(login) == login
 
 
+class Hidden(BaseModel):
+    name: str = ""
+    password: str = Field("", exclude=True)
+
+
+class Masked(BaseModel):
+    cards: list[Annotated[str, PlainSerializer(lambda card: card[-4:])]]
+
+
+class Cents(BaseModel):
+    amount: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+
+
+@pytest.mark.parametrize("write", [pack, partial(wire.to_json, to_load=True)])
+def test_a_model_that_would_come_back_changed_is_refused_by_its_field(write):
+    lossy = {"password": Hidden(password="p"), "cards.0": Masked(cards=["12345"])}
+    for field, value in (lossy | {"amount": Cents(amount=1)}).items():
+        with pytest.raises(CopyError, match=f"{field} would come back with another value"):
+            write([value])
+    assert write([Hidden(name="a"), Line(sku="A").model_copy(update={"sku": "tidied"})])
+
+
+def test_two_models_with_one_name_keep_their_own_schemas():
+    billing, shipping = create_model("Address", vat=str), create_model("Address", street=str)
+
+    @tool
+    def ship(bill: list[billing], to: list[shipping], tries: Annotated[int, Field(default=3)]): ...
+
+    given = ship.parameters["properties"]
+    assert [given[key]["items"]["required"] for key in ("bill", "to")] == [["vat"], ["street"]]
+    assert ship.parameters["required"] == ["bill", "to"]
+
+
 def test_a_model_crosses_to_another_node_as_itself():
     assert values.load(values.dump({"user": AWKWARD})) == {"user": AWKWARD}
 
@@ -261,6 +301,17 @@ class Opaque(BaseModel, arbitrary_types_allowed=True):
     receipt: Receipt
 
 
+class Printed(Opaque):
+    @field_serializer("receipt")
+    def as_text(self, receipt):
+        return "a receipt"
+
+
+@dataclass
+class Outcome:
+    error: Exception | None = None
+
+
 class Shape:
     pass
 
@@ -306,7 +357,7 @@ async def test_a_result_that_json_cannot_hold_is_refused_before_the_tool_is_offe
     [
         *(None, Any, object, dict, bytes, UUID, Decimal, Shape, Sized, Row, Sequence, BaseModel),
         *(Mapping[str, object], dict | Row | list[int], Literal["a"], Tree, "OnlyForCheckers"),
-        Annotated[str, Receipt],
+        *(Annotated[str, Receipt], str | Path, Outcome, Printed, Awkward, Login),
     ],
 )
 def test_a_result_that_may_fit_is_not_refused(annotation):
