@@ -5,6 +5,7 @@ The run is a task of its own, beside the turn's tools, and sends what happens ov
 
 from collections.abc import AsyncGenerator, Callable, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, aclosing
+from functools import partial
 from typing import Any, cast
 
 import outcome
@@ -22,13 +23,14 @@ from agentsrt.agents.chat.loop.provider_tools import ProviderTools
 from agentsrt.agents.chat.loop.step import Step
 from agentsrt.agents.chat.loop.tool_batch import plain_output
 from agentsrt.agents.chat.messages.chunks import Chunk, RawChunk
-from agentsrt.agents.chat.messages.message import is_settled, tool_parts
-from agentsrt.agents.chat.messages.tool_states import as_object, is_approved
+from agentsrt.agents.chat.messages.message import is_settled, tool_name, tool_parts
+from agentsrt.agents.chat.messages.tool_states import INTERRUPTED, as_object, is_approved
 from agentsrt.agents.models.interface import (
     Finish,
     ModelEvent,
     ModelMessage,
     ModelRequest,
+    Text,
     ToolCall,
     ToolResult,
 )
@@ -70,6 +72,10 @@ class _AgentLoop(Loop):
         self._calls: dict[str, ToolCall] = {}
         """Of the latest response, by pydantic-ai's id, under the transcript's."""
         self._shown: set[str] = set()
+        self._last_results: list[theirs.ToolResultEvent] = []
+        """They commit with the turn's end. After them, a recovery could not tell what was left."""
+        wanted = options.get("output_type") or agent.output_type
+        self._is_text = str in (wanted if isinstance(wanted, list | tuple) else [wanted])
         self._options = options | self._resumption() | self._additions(ctx, options)
 
     def _resumption(self) -> dict[str, Any]:
@@ -141,8 +147,14 @@ class _AgentLoop(Loop):
             self._calls = dict(zip(ids, step.calls, strict=True))
             for chunk in step.close_part():
                 yield self._folded(chunk)
-        if (output := item.unwrap()) is not None and not isinstance(output, str):
+        for chunk in (each for event in self._last_results for each in self._result(event)):
+            yield self._folded(chunk)
+        output, said = item.unwrap(), "".join(self._closing_texts())
+        if output is not None and not (isinstance(output, str) and said.endswith(output)):
             self._run.output = StoredOutput.of(output)
+            if step is not None and isinstance(output, str) and not said:
+                for chunk in [*step.chunks(Text(output)), *step.close_part()]:
+                    yield self._folded(chunk)
         if step is not None:
             for chunk in [*provider_tools.close(), {"type": "finish-step"}]:
                 yield self._folded(chunk)
@@ -171,6 +183,17 @@ class _AgentLoop(Loop):
         if (call := self._calls[call_id]).id not in self._shown:
             self._shown.add(call.id)
             yield _available(call)
+
+    def _result(self, event: theirs.ToolResultEvent) -> Iterator[RawChunk]:
+        result = event.part
+        yield from self._shown_call(result.tool_call_id, result.tool_name, {})
+        chunk: RawChunk = {"toolCallId": self._calls[result.tool_call_id].id}
+        if result.outcome == "success":
+            output = plain_output(output_of(result, getattr(event, "content", None)))
+            yield {"type": "tool-output-available", **chunk, "output": output}
+        else:
+            text = result.model_response_str(wrap_if_error=False)
+            yield {"type": "tool-output-error", **chunk, "errorText": text}
 
     # The run's end.
 
@@ -208,18 +231,11 @@ class _AgentLoop(Loop):
     ) -> AbstractContextManager[dict[str, Any]]:
         return self._batch.running(_available(self._calls[call.tool_call_id]), idempotent)
 
-    async def answered(self, result: theirs.ToolReturnPart) -> None:
-        def chunks() -> Iterator[RawChunk]:
-            yield from self._shown_call(result.tool_call_id, result.tool_name, {})
-            chunk: RawChunk = {"toolCallId": self._calls[result.tool_call_id].id}
-            if result.outcome == "success":
-                output = plain_output(output_of(result))
-                yield {"type": "tool-output-available", **chunk, "output": output}
-            else:
-                text = result.model_response_str(wrap_if_error=False)
-                yield {"type": "tool-output-error", **chunk, "errorText": text}
-
-        await self._tell(chunks)
+    async def answered(self, event: theirs.ToolResultEvent) -> None:
+        if isinstance(event, theirs.OutputToolResultEvent) and event.part.outcome == "success":
+            self._last_results.append(event)
+        else:
+            await self._tell(partial(self._result, event))
 
     async def deferred(self, call: theirs.ToolCallPart, for_approval: bool) -> None:
         def chunks() -> Iterator[RawChunk]:
@@ -228,11 +244,21 @@ class _AgentLoop(Loop):
 
         await self._tell(chunks)
 
+    def was_interrupted(self, name: str) -> bool:
+        return any(
+            tool_name(part) == name and part.get("errorText") == INTERRUPTED
+            for part in tool_parts(self._run.base)
+        )
+
     def has_answer(self) -> bool:
-        return bool(self._closing_texts())
+        return self._is_text and bool(self._closing_texts())
 
     def request(self) -> ModelRequest:
-        return self._request(0)
+        """A value that was cut off is asked for afresh, since only a whole one can be validated."""
+        messages = (request := self._request(0)).messages
+        while not self._is_text and messages and messages[-1].role == "assistant":
+            messages.pop()
+        return request
 
 
 def _last_calls(messages: list[ModelMessage]) -> list[ToolCall]:

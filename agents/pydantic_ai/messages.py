@@ -200,9 +200,12 @@ def _kept_whole(part: theirs.ModelResponsePart) -> Reasoning:
     return Reasoning("", {_DIALECT.name: {"item": _PART.dump_python(part, mode="json")}})
 
 
-def output_of(result: theirs.BaseToolReturnPart) -> Any:
-    for file in result.files:
-        if isinstance(file, theirs.BinaryContent):
-            media = {"url": file.data_uri, "mediaType": file.media_type}
-            return {"text": result.model_response_str(), "media": media}
-    return to_jsonable_python(result.content, bytes_mode="base64", fallback=str)
+def output_of(result: theirs.BaseToolReturnPart, content: Any = None) -> Any:
+    """`content` is what a `ToolReturn` adds for the model. One file can be kept, of either."""
+    added = [content] if isinstance(content, str) else list(content or ())
+    files = [each for each in (*result.files, *added) if isinstance(each, theirs.BinaryContent)]
+    if not (files or added):
+        return to_jsonable_python(result.content, bytes_mode="base64", fallback=str)
+    texts = [result.model_response_str(), *(each for each in added if isinstance(each, str))]
+    media = [{"media": {"url": each.data_uri, "mediaType": each.media_type}} for each in files[:1]]
+    return {"text": "\n\n".join(texts), **(media[0] if media else {})}

@@ -24,6 +24,7 @@ from pydantic_ai import (
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
 from pydantic_ai.models.function import AgentInfo, DeltaThinkingPart, DeltaToolCall, FunctionModel
+from pydantic_ai.output import OutputContext
 
 from agentsrt.agents.models.interface import (
     Model,
@@ -47,8 +48,9 @@ class Turn(Protocol):
     def running(
         self, call: theirs.ToolCallPart, idempotent: bool
     ) -> AbstractContextManager[dict[str, Any]]: ...
-    async def answered(self, result: theirs.ToolReturnPart) -> None: ...
+    async def answered(self, event: theirs.ToolResultEvent) -> None: ...
     async def deferred(self, call: theirs.ToolCallPart, for_approval: bool) -> None: ...
+    def was_interrupted(self, tool_name: str) -> bool: ...
     def has_answer(self) -> bool: ...
     def request(self) -> ModelRequest: ...
 
@@ -77,10 +79,8 @@ async def run(turn: Turn, agent: AbstractAgent[Any, Any], options: dict[str, Any
                 elif Agent.is_call_tools_node(node):
                     async with node.stream(running.ctx) as events:
                         async for event in events:
-                            if isinstance(event, theirs.OutputToolCallEvent):
-                                await turn.will_run(event.part, False)
-                            elif isinstance(event, theirs.ToolResultEvent):
-                                await turn.answered(event.part)
+                            if isinstance(event, theirs.ToolResultEvent):
+                                await turn.answered(event)
             return running.result and running.result.output
     return None
 
@@ -117,6 +117,26 @@ class _Durable(AbstractCapability[Any]):
             except (ApprovalRequired, CallDeferred):
                 finish["deferred"] = True
                 raise
+
+    async def wrap_output_process(
+        self,
+        ctx: RunContext[Any],
+        *,
+        output_context: OutputContext,
+        output: Any,
+        handler: Callable[[Any], Awaitable[Any]],
+    ) -> Any:
+        """An output function is a tool, but one that the model has no choice but to call again."""
+        if not output_context.has_function or (call := output_context.tool_call) is None:
+            return await handler(output)
+        if self.turn.was_interrupted(call.tool_name):
+            raise RuntimeError(
+                f"The output function {output_context.function_name} was interrupted. It may have "
+                "had its effect, so it is not run again."
+            )
+        await self.turn.will_run(call, False)
+        with self.turn.running(call, False):
+            return await handler(output)
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests

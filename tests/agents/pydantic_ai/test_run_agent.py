@@ -5,14 +5,22 @@ from dataclasses import dataclass
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import Agent, ApprovalRequired, ModelRetry, RunContext, UsageLimits
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    ModelRetry,
+    PromptedOutput,
+    RunContext,
+    ToolReturn,
+    UsageLimits,
+)
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel as TheirTestModel
 
 from agentsrt import AIChatAgent, App, ClientTool, Message, ScriptedModel, current_tool_call
 from agentsrt.pydantic_ai import run_agent
-from agentsrt.testing import crash_everywhere, current_sim
+from agentsrt.testing import crash_everywhere, current_sim, explore
 from support.scenarios import assert_reply, states
 
 call = ScriptedModel.call
@@ -215,3 +223,60 @@ async def test_failures_end_the_turn_with_their_cause(sim):
     assert "bad key" in (await sim.get(refused, "d").ask("Hi."))[0]
     assert "request_limit of 1" in (await sim.get(limited, "d").ask("Hi."))[0]
     assert "takes no message_history" in (await sim.get(misused, "d").ask("Hi."))[0]
+
+
+def results_after_aborts(agent, *reply):
+    results = []
+
+    class Judge(desk_of(agent)):
+        async def on_chat_response(self, result):
+            results.append(result.error or result.output)
+
+    async def scenario(sim):
+        sim.model.respond_with(lambda request: list(reply))
+        await (await sim.chat(Judge)).send("Rate it.")
+        assert sim.effects.count("book") <= 1
+
+    explore(App(Judge, async_library="asyncio"), scenario, faults=["abort"], block_network=True)
+    return results
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("kind", "reply"),
+    [
+        (list[Verdict], [call("final_result", {"response": [{"score": 1}]})]),
+        (PromptedOutput(list[Verdict]), ['{"response": [{"score":', " 1}]}"]),
+    ],
+)
+def test_typed_output_survives_a_crash_anywhere(kind, reply):
+    results = results_after_aborts(Agent(output_type=kind), *reply)
+    assert len(results) > 20 and all(each == [Verdict(score=1)] for each in results)
+
+
+@pytest.mark.exhaustive
+def test_an_output_function_is_never_run_twice():
+    async def book(seat: int) -> str:
+        current_sim().effects.record("book")
+        await asyncio.sleep(1)
+        return f"Seat {seat}."
+
+    results = results_after_aborts(Agent(output_type=book), call("final_result", {"seat": 1}))
+    assert {each[:40] for each in results} == {
+        "Seat 1.",
+        "The output function book was interrupted",
+    }
+
+
+async def test_what_a_tool_adds_for_the_model_is_kept(sim):
+    reader = Agent()
+
+    @reader.tool_plain
+    def fetch() -> ToolReturn:
+        return ToolReturn("See below.", content=["The document."])
+
+    sim.model.reply(call("fetch", {})).reply("Read.")
+    sim.start(App(desk := desk_of(reader), async_library="asyncio"))
+    tab = await sim.chat(desk)
+    await tab.send("Fetch it.")
+    assert tab.messages[-1].tool_calls[0].output == {"text": "See below.\n\nThe document."}
