@@ -5,7 +5,10 @@ import random
 import socket
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from uuid import uuid4
 
 import aiohttp
@@ -15,6 +18,7 @@ import httpx2
 import openai
 import pytest
 import requests
+from urllib3 import Retry
 
 from agentsrt import Agent, AIChatAgent, App, SqlError, model, run_asyncio, run_blocking, tool
 from agentsrt.testing import Fault, InvariantViolation, SimFailure, explore, simulate
@@ -172,6 +176,41 @@ def test_a_slow_mock_meets_the_clients_own_timeout(post):
     assert result_of(ask, prepare)[0] == pytest.approx(5 if post is by_httpx else 300, abs=1)
 
 
+def test_the_retries_and_cookies_of_a_requests_session_work():
+    def session(*methods):
+        made, retry = requests.Session(), Retry(2, allowed_methods=methods, status_forcelist=[503])
+        made.mount("https://", requests.adapters.HTTPAdapter(max_retries=retry))
+        return made
+
+    async def with_retries(url, headers):
+        with suppress(requests.ConnectionError):
+            session("POST").post(url)
+
+    async def work(_):
+        client = session("GET")
+        assert (client.get(URL).status_code, client.cookies["a"]) == (200, "b")
+        assert client.head(URL).content == b""
+        with pytest.raises(requests.exceptions.RetryError):
+            client.get(URL)
+
+    def prepare(sim):
+        statuses = [503, 200, 200, 503, 503, 503]
+        cookie = {"set-cookie": "a=b"}
+        sim.http.mock(URL, lambda _: httpx2.Response(statuses.pop(0), headers=cookie, text="x"))
+
+    assert len(result_of(work, prepare)[1].http.requests) == 6
+    with pytest.raises(SimFailure, match="assert 2 == 1"):
+        charging(with_retries, {}, ["answer_lost"])
+
+
+def test_aiohttp_may_ask_before_it_uploads_and_is_told_the_length():
+    async def work(_):
+        async with aiohttp.ClientSession() as session:
+            return (await session.post(URL, data=b"x", expect100=True)).content_length
+
+    assert result_of(work, lambda sim: sim.http.mock(URL, [1]))[0] == 3
+
+
 async def by_urllib(url, headers):
     urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url)
 
@@ -198,6 +237,49 @@ def test_a_blocked_connection_fails_the_test_though_the_app_swallows_it(post, cl
     ) as raised:
         result_of(swallowing(post, closed_port), block_network=True)
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("is_mocked", [True, False])
+def test_a_thread_of_the_apps_own_cannot_slip_past(closed_port, is_mocked):
+    def fan_out():
+        with ThreadPoolExecutor() as pool:
+            return repr(pool.submit(requests.post, closed_port).exception())
+
+    def prepare(sim):
+        sim.http.mock(closed_port if is_mocked else URL)
+
+    with pytest.raises(InvariantViolation, match="A thread that" if is_mocked else "is blocked"):
+        result_of(lambda _: run_blocking(fan_out), prepare, block_network=not is_mocked)
+
+
+def test_blocking_code_may_run_its_own_loop_but_not_wait_for_ours():
+    async def work(_):
+        loop = asyncio.get_running_loop()
+        with pytest.raises(NotImplementedError, match="cannot wait for the event loop"):
+            await asyncio.to_thread(
+                lambda: asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop).result()
+            )
+        return await run_blocking(lambda: asyncio.run(asyncio.sleep(0.01, "woke")))
+
+    assert result_of(work)[0] == "woke"
+
+
+def test_what_a_library_does_when_it_is_first_used_spoils_no_later_run():
+    kept = []
+
+    @cache
+    def set_up():
+        kept.append(time.monotonic)
+        return uuid4()
+
+    async def work(_):
+        set_up()
+        began = kept[0]()
+        await asyncio.sleep(10)
+        return [str(uuid4()), kept[0]() - began]
+
+    assert result_of(work)[0] == result_of(work)[0]
+    assert kept[0]() == pytest.approx(time.monotonic(), abs=60)
 
 
 @pytest.mark.parametrize("post", [by_requests, by_urllib])
@@ -252,7 +334,14 @@ def running_as_a_job(work, expected=None):
     return simulate(app, scenario)
 
 
-@pytest.mark.parametrize(("work", "kind"), [(missing_key, KeyError), (missing_table, SqlError)])
+async def forgotten_task(self):
+    self.task = asyncio.create_task(missing_key(self))
+
+
+@pytest.mark.parametrize(
+    ("work", "kind"),
+    [(missing_key, KeyError), (missing_table, SqlError), (forgotten_task, KeyError)],
+)
 def test_a_programming_error_in_a_job_fails_the_test_unless_it_is_expected(work, kind):
     with pytest.raises(SimFailure, match=rf"(?s){kind.__name__}.*python.py, line.*expect_error"):
         running_as_a_job(work)

@@ -128,6 +128,7 @@ class _Performance:
         if not stage.has_started:
             raise NoBoundary("The test never started an app. Call sim.start(app).")
         await sim.settle()
+        _note_failed_tasks(stage)
         if missed := [aim for aim in stage.injector.aims if aim not in planned]:
             raise NoBoundary(
                 f"The fault {missed[0]} never struck. Aim it at an event that happens, or at one "
@@ -154,11 +155,18 @@ class _Performance:
         """A broken promise, or the app's own error, explains more than the assertion after it."""
         while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
             error = error.exceptions[0]
+        _note_failed_tasks(stage)
         if stage.violations and isinstance(error, Exception):
             return InvariantViolation(stage.violations[0])
         if stage.programming_error is not None and isinstance(error, Exception):
             return _as_failure(stage.programming_error)
         return error
+
+
+def _note_failed_tasks(stage: Stage) -> None:
+    if isinstance(loop := asyncio._get_running_loop(), VirtualLoop):
+        for error in loop.take_unretrieved_errors():
+            stage.uncaught(error)
 
 
 def _as_failure(error: BaseException) -> SimFailure:

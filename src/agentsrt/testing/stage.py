@@ -120,7 +120,7 @@ class Stage:
         elif self.speaker_is_dead():
             return
         elif kind == "error":
-            self._uncaught(detail)
+            self.uncaught(detail)
         elif kind == "event":
             event, payload = detail
             ledger.event(event, payload)
@@ -143,7 +143,7 @@ class Stage:
     def log(self, level: int, event: str, fields: dict[str, Any]) -> None:
         error = fields.get("exc_info")
         if isinstance(error, BaseException) and not self.speaker_is_dead():
-            self._uncaught(error, has_caller=event == "rpc:traceback")
+            self.uncaught(error, has_caller=event == "rpc:traceback")
         is_trouble = error is not None or level >= logging.WARNING
         is_event = "agent" in fields  # Those are in the trace already.
         if is_trouble and not is_event and not self.speaker_is_dead():
@@ -161,7 +161,7 @@ class Stage:
         if len(self.notices) < MAX_NOTICES:
             self.notices[printable(text[:MAX_NOTICE_LENGTH])] = None
 
-    def _uncaught(self, raised: BaseException, has_caller: bool = False) -> None:
+    def uncaught(self, raised: BaseException, has_caller: bool = False) -> None:
         """A fault makes errors on purpose, so after one only programming errors are news."""
         for error in leaves(raised):
             if error in self.expected_errors:

@@ -14,7 +14,7 @@ from agentsrt.runtime.aio.crossing import await_trio
 if TYPE_CHECKING:
     from agentsrt.testing.outside.mocks import MockHttp
 
-_FRAMING = (b"connection", b"content-length", b"transfer-encoding")
+_FRAMING = (b"connection", b"transfer-encoding")
 
 
 def connect_to_mocks(aiohttp: Any, http: MockHttp, real: Any) -> Any:
@@ -53,6 +53,9 @@ class _Connection(asyncio.Transport):
         while isinstance(event := self._server.next_event(), h11.Event):
             if isinstance(event, h11.Request):
                 self._head = event
+                if self._server.they_are_waiting_for_100_continue:
+                    go_on = h11.InformationalResponse(status_code=100, headers=[])
+                    asyncio.get_running_loop().call_soon(self._send, go_on)
             elif isinstance(event, h11.Data):
                 self._body += event.data
             else:

@@ -9,10 +9,11 @@ from __future__ import annotations
 import io
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from email.message import Message
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
@@ -120,34 +121,79 @@ def _errors_of(httpx: Any) -> Iterator[None]:
 
 
 def _requests_send(requests: Any, http: MockHttp, real: Any) -> Any:
-    from urllib3 import HTTPResponse
+    from urllib3.exceptions import MaxRetryError, ProtocolError
 
     def send(adapter: Any, request: Any, *args: Any, **options: Any) -> Any:
         try:
             if not http._takes(request.method, request.url):
                 with http._network.reported():
                     return real(adapter, request, *args, **options)
-            given = httpx2.Request(
-                request.method, request.url, headers=dict(request.headers), content=request.body
-            )
-            given.read()
-            response = http._answer_now(given)
-            raw = HTTPResponse(
-                io.BytesIO(_raw_body(response)),
-                response.headers.multi_items(),  # type: ignore[arg-type]
-                response.status_code,
-                reason=response.reason_phrase,
-                preload_content=False,
-                decode_content=False,
-                request_method=request.method,
-            )
+            raw = _with_retries(http, _from_requests(request), adapter.max_retries)
         except httpx2.TimeoutException as error:
             raise requests.Timeout(str(error), request=request) from None
         except httpx2.TransportError as error:
             raise requests.ConnectionError(str(error), request=request) from None
+        except MaxRetryError as error:
+            is_lost = isinstance(error.reason, ProtocolError)
+            kind = requests.ConnectionError if is_lost else requests.exceptions.RetryError
+            raise kind(str(error), request=request) from None
         return adapter.build_response(request, raw)
 
     return send
+
+
+def _from_requests(request: Any) -> httpx2.Request:
+    body = request.body.read() if hasattr(request.body, "read") else request.body
+    given = httpx2.Request(request.method, request.url, headers=dict(request.headers), content=body)
+    given.read()
+    return given
+
+
+def _with_retries(http: MockHttp, request: httpx2.Request, retries: Any) -> Any:
+    """urllib3 retries beneath the layer that is replaced, so its policy is applied here."""
+    from urllib3.exceptions import MaxRetryError, ProtocolError
+
+    method, path = request.method, request.url.path
+    while True:
+        try:
+            raw = _as_urllib3(method, http._answer_now(request))
+        except httpx2.TransportError as error:
+            if not retries.total:
+                raise
+            try:
+                retries = retries.increment(method, path, error=ProtocolError(str(error)))
+            except ProtocolError:  # The method is not one that may be repeated.
+                raise error from None
+            retries.sleep()
+            continue
+        if not retries.is_retry(method, raw.status, "retry-after" in raw.headers):
+            return raw
+        try:
+            retries = retries.increment(method, path, response=raw)
+        except MaxRetryError:
+            if retries.raise_on_status:
+                raise
+            return raw
+        retries.sleep(raw)
+
+
+def _as_urllib3(method: str, response: httpx2.Response) -> Any:
+    from urllib3 import HTTPResponse
+
+    cookies = Message()  # requests looks for them in the standard library's response.
+    for each in response.headers.get_list("set-cookie"):
+        cookies["Set-Cookie"] = each
+    original: Any = SimpleNamespace(msg=cookies, isclosed=lambda: True, close=lambda: None)
+    return HTTPResponse(
+        io.BytesIO(b"" if method == "HEAD" else _raw_body(response)),
+        response.headers.multi_items(),  # type: ignore[arg-type]
+        response.status_code,
+        reason=response.reason_phrase,
+        preload_content=False,
+        decode_content=False,
+        original_response=original,
+        request_method=method,
+    )
 
 
 def _raw_body(response: httpx2.Response) -> bytes:

@@ -26,13 +26,17 @@ from agentsrt.runtime.instance.tasks import current_instance
 from agentsrt.runtime.waiting import Reply
 from agentsrt.testing.faults import Fault
 from agentsrt.testing.outside.real_network import RealNetwork
-from agentsrt.testing.virtual.world import blocking
+from agentsrt.testing.virtual.world import is_blocking
 
 if TYPE_CHECKING:
     from agentsrt.testing.stage import Stage
 
 LOST = "The simulation cut this connection before the answer came."
 _NO_MOCK = "No mock answers {}. Add one with sim.http.mock(...)."
+_OWN_THREAD = (
+    "A thread that the app started sent {}, and a mock answers only in the simulation's thread. "
+    "Send it with run_blocking or asyncio.to_thread."
+)
 
 _caller: ContextVar[ActorId | None] = ContextVar("agentsrt.mock_caller", default=None)
 
@@ -105,18 +109,21 @@ class MockHttp:
 
     def _takes(self, method: str, url: str) -> bool:
         """For an ordinary client. If false, its request goes to the real network."""
-        if not self._network.is_this_threads:
-            return False
-        if self._mock_for(url) is not None:
-            return True
-        self._silence_the_dead()
-        self._network.report(place := _place(method, url))
+        place, is_mocked = _place(method, url), self._mock_for(url) is not None
+        if self._network.is_this_threads:
+            if is_mocked:
+                return True
+            self._silence_the_dead()
+        elif is_mocked:  # It must not go out, and no seed decides when such a thread runs.
+            self._stage().violations.append(problem := _OWN_THREAD.format(place))
+            raise httpx2.ConnectError(problem)
+        self._network.report(place)
         if self._network.is_blocked:
             raise httpx2.ConnectError(_NO_MOCK.format(place))
         return False
 
     def _cannot_wait(self) -> bool:
-        return getattr(blocking, "is_on", False)
+        return is_blocking()
 
     async def _answer(self, request: httpx2.Request) -> httpx2.Response:
         reply: Reply[httpx2.Response] = Reply()

@@ -17,34 +17,38 @@ if TYPE_CHECKING:
     from agentsrt.testing.stage import Stage
 
 _is_reported: ContextVar[bool] = ContextVar("agentsrt.reported_connection", default=False)
-_thread = threading.local()
+_watching: list[RealNetwork] = []
 
 
 class RealNetwork:
     def __init__(self, stage: Callable[[], Stage]) -> None:
         self._stage = stage
+        self._thread: int | None = None
         self.is_blocked = False
 
     @contextmanager
     def watched(self) -> Iterator[None]:
         _listen()
-        _thread.network = self
+        self._thread = threading.get_ident()
+        _watching.append(self)
         try:
             yield
         finally:
-            _thread.network = None
+            _watching.remove(self)
 
     @property
     def is_this_threads(self) -> bool:
-        return getattr(_thread, "network", None) is self
+        return threading.get_ident() == self._thread
 
     def report(self, what: str) -> None:
         line = innermost_users_line(traceback.extract_stack())
         text = f"no mock answers {what}" + (f", at {line}" if line else "")
-        if self.is_blocked:
-            self._stage().violate(None, f"The network is blocked, and {text}. {_CURE}")
-        else:
+        if not self.is_blocked:
             self._stage().notice(f"The real network was used, since {text}. {_CURE}")
+        elif self.is_this_threads:
+            self._stage().violate(None, _BLOCKED.format(text))
+        else:  # Only the simulation's thread may add to its trace.
+            self._stage().violations.append(_BLOCKED.format(text))
 
     @contextmanager
     def reported(self) -> Iterator[None]:
@@ -57,6 +61,7 @@ class RealNetwork:
 
 
 _CURE = "Use sim.http.mock(...), or a fake."
+_BLOCKED = f"The network is blocked, and {{}}. {_CURE}"
 
 
 @cache
@@ -71,8 +76,7 @@ def _hear(event: str, args: tuple[Any, ...]) -> None:
         address = args[:2]
     else:
         return
-    network: RealNetwork | None = getattr(_thread, "network", None)
-    if network is not None and not _is_reported.get():
+    for network in () if _is_reported.get() else _watching[-1:]:
         place = ":".join(map(str, address[:2])) if isinstance(address, tuple) else str(address)
         network.report(f"a connection to {place}")
         if network.is_blocked:

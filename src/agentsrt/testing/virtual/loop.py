@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from contextvars import Context
 from functools import cache
 from typing import Any, TypeVar, TypeVarTuple
@@ -21,7 +22,7 @@ from unittest.mock import patch
 import outcome
 
 from agentsrt.runtime.aio.stepped_loop import SteppedLoop
-from agentsrt.testing.virtual.world import MAX_REAL_WAIT, as_if_in_a_thread
+from agentsrt.testing.virtual.world import MAX_REAL_WAIT, as_if_in_a_thread, is_blocking
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -57,6 +58,21 @@ class VirtualLoop(_InPlace, SteppedLoop):
         """The futures that threads are to settle, oldest first, each with its answer."""
         self._answered = threading.Condition()
         self._waited = 0.0
+        self._failed: list[asyncio.Task[Any]] = []
+
+    def create_task(self, *args: Any, **options: Any) -> asyncio.Task[Any]:
+        task: asyncio.Task[Any] = super().create_task(*args, **options)
+        task.add_done_callback(self._note_end, context=Context())
+        return task
+
+    def _note_end(self, task: asyncio.Task[Any]) -> None:
+        if task._log_traceback:
+            self._failed.append(task)
+
+    def take_unretrieved_errors(self) -> list[BaseException]:
+        """asyncio would tell of them only when their tasks are collected."""
+        failed, self._failed = self._failed, []
+        return [error for task in failed if task._log_traceback and (error := task.exception())]
 
     async def run_in_trio(self) -> None:
         from anyio._backends._asyncio import AsyncIOBackend
@@ -77,7 +93,9 @@ class VirtualLoop(_InPlace, SteppedLoop):
     def call_soon_threadsafe(
         self, callback: Callable[[*Args], object], *args: *Args, context: Context | None = None
     ) -> asyncio.Handle:
-        future = next(iter(args), None)
+        future, caller = next(iter(args), None), sys._getframe(1)
+        if caller.f_code is asyncio.run_coroutine_threadsafe.__code__ and is_blocking():
+            caller.f_locals["future"].result = _refuse_to_wait(caller.f_locals["future"])
         with self._answered:
             if asyncio.isfuture(future) and future in self._with_threads:
                 self._with_threads[future] = lambda: callback(*args)
@@ -103,6 +121,18 @@ class VirtualLoop(_InPlace, SteppedLoop):
                     self.call_soon(answer)
                 if answer is not None or self._waited > MAX_REAL_WAIT:
                     del self._with_threads[future]
+
+
+def _refuse_to_wait(future: Future[T]) -> Callable[..., T]:
+    def result(timeout: float | None = None) -> T:
+        if is_blocking() and not future.done():
+            raise NotImplementedError(
+                "In a simulation, a thread's work runs in place, so it cannot wait for the event "
+                "loop. Await that coroutine before or after it, or replace the work with a fake."
+            )
+        return Future.result(future, timeout)
+
+    return result
 
 
 def run_to_its_end(work: Coroutine[Any, Any, T], threads_before: set[threading.Thread]) -> T:

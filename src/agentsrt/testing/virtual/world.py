@@ -8,6 +8,7 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
 from random import Random
+from time import monotonic as real_monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 from unittest.mock import patch
 
@@ -27,7 +28,7 @@ START_OF_TIME = 1_767_225_600.0
 MAX_REAL_WAIT = 60
 
 blocking = threading.local()
-"""While its `is_on` is true, the running code holds up the whole simulation."""
+"""While the running code holds up the whole simulation, its `since` is a real monotonic time."""
 
 
 class VirtualWorld(World):
@@ -64,6 +65,10 @@ class VirtualWorld(World):
         return run_to_its_end(work, self._threads_before)
 
 
+def is_blocking() -> bool:
+    return getattr(blocking, "since", None) is not None
+
+
 @contextmanager
 def as_if_in_a_thread() -> Iterator[None]:
     """No event loop is running, and the agent's storage is out of reach."""
@@ -73,8 +78,8 @@ def as_if_in_a_thread() -> Iterator[None]:
         asyncio._set_running_loop(None)
         stack.callback(setattr, sniffio.thread_local, "name", sniffio.thread_local.name)
         sniffio.thread_local.name = None
-        stack.callback(setattr, blocking, "is_on", getattr(blocking, "is_on", False))
-        blocking.is_on = True
+        stack.callback(setattr, blocking, "since", getattr(blocking, "since", None))
+        blocking.since = real_monotonic()
         if instance is not None:
             stack.enter_context(patch.object(instance.committer.database, "_thread", None))
         yield
