@@ -1,7 +1,7 @@
 """Any model of pydantic-ai's, as a `Model`."""
 
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from typing import Any, cast
 
 from pydantic_ai import exceptions, messages as theirs
@@ -44,11 +44,15 @@ class PydanticAIModel:
         self._model = model
         self._settings = settings or {}
 
-    def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         """One response, ending with `Finish`, or else raising `ModelError`."""
         if (script := script_for(self._model)) is not None:
-            return script.stream(request)
-        return app_task.iterate(self._ask(request)) if in_trio_code() else self._ask(request)
+            events = script.stream(request)
+        else:  # The code that reads this stream may not be of the kind that made it.
+            events = app_task.iterate(self._ask(request)) if in_trio_code() else self._ask(request)
+        async with aclosing(events):
+            async for event in events:
+                yield event
 
     async def _ask(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         self._model = model = infer_model(self._model)

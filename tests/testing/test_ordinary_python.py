@@ -3,6 +3,7 @@
 import asyncio
 import random
 import socket
+import threading
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from uuid import uuid4
 
 import aiohttp
 import anthropic
+import anyio
 import httpx
 import httpx2
 import openai
@@ -159,6 +161,20 @@ def test_the_vendors_sdks_are_answered_and_their_retries_take_no_real_time():
         sim.http.mock("https://api.anthropic.com/", lambda _: answers.pop(0))
 
     assert result_of(ask, prepare, block_network=True)[0] == ["gpt", "claude", 30]
+
+
+@pytest.mark.parametrize("library", ["trio", "asyncio"])
+def test_the_clock_does_not_run_ahead_of_what_an_sdk_gives_to_anyios_threads(library):
+    async def ask(_):
+        began = time.time()
+        thread = await anyio.to_thread.run_sync(threading.current_thread)
+        found = await anthropic.AsyncAnthropic(api_key="k").models.retrieve("m")
+        return [thread is threading.current_thread(), found.id, time.time() - began]
+
+    def prepare(sim):
+        sim.http.mock("https://api.anthropic.com/", {"id": "claude"})
+
+    assert result_of(ask, prepare, library, block_network=True)[0] == [True, "claude", 0]
 
 
 @pytest.mark.parametrize("post", [by_httpx, by_aiohttp])

@@ -1,12 +1,15 @@
 """pydantic-ai's own adapters and the vendors' SDKs, against mocks that refuse what vendors do."""
 
+import asyncio
 import json
 
 import httpx2
 import pytest
+import sniffio
 from pydantic import BaseModel
 from pydantic_ai import Agent
 from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -125,6 +128,17 @@ async def test_it_gives_typed_output_usage_and_errors_of_the_right_kind(sim, lib
     with pytest.raises(ModelError, match="too long") as raised:
         await generate(llm, "Help!")
     assert (raised.value.kind, raised.value.status) == ("context_overflow", 400)
+
+
+@pytest.mark.parametrize("library", ["trio", "asyncio"])
+async def test_it_runs_as_asyncio_code_in_an_app_of_either_kind(sim, library):
+    async def answer(messages, info):
+        await asyncio.sleep(1)
+        yield sniffio.current_async_library()
+
+    llm = PydanticAIModel(FunctionModel(stream_function=answer))
+    sim.start(App(Think, async_library=library))
+    assert (await generate(llm, "Which?")).text == "asyncio"
 
 
 async def test_the_simulations_model_answers_in_its_place_with_no_key_or_sdk(sim):

@@ -1,4 +1,4 @@
-"""Puts Python's own clocks and random numbers under the simulation, for the length of a run.
+"""Puts Python's clocks and random numbers, and anyio's threads, under the simulation for a run.
 
 The replacements look up the run each time, since a module that is first imported during one run,
 as `from time import monotonic`, keeps them for good.
@@ -18,10 +18,12 @@ from time import monotonic as real_monotonic, sleep as real_sleep
 from typing import Any
 from unittest.mock import patch
 
+import anyio.lowlevel
+import anyio.to_thread
 import time_machine
 from trio.testing import MockClock
 
-from agentsrt.testing.virtual.world import START_OF_TIME, blocking
+from agentsrt.testing.virtual.world import START_OF_TIME, as_if_in_a_thread, blocking
 
 MONOTONIC_START = 1000.0
 LONGEST_REAL_SLEEP = 0.001
@@ -30,6 +32,7 @@ BLOCKING_GRACE = 0.25
 """Real seconds after which blocking code sees time pass, since it may be waiting for that."""
 
 _thread = threading.local()
+_anyios_backend = vars(anyio.to_thread)["get_async_backend"]
 
 
 class _Run:
@@ -70,7 +73,24 @@ class _Run:
             self._ids[place] = random.Random(f"{place} {self._seed}")
         return self._ids[place].randbytes(size)
 
+    def get_async_backend(self) -> _InPlaceBackend:
+        return _InPlaceBackend()
+
     perf_counter, perf_counter_ns = monotonic, monotonic_ns
+
+
+class _InPlaceBackend:
+    """Starlette and the vendors' SDKs use anyio's threads, which the clock would run ahead of."""
+
+    async def run_sync_in_worker_thread(
+        self, function: Callable[..., object], args: tuple[object, ...], **_: object
+    ) -> object:
+        await anyio.lowlevel.checkpoint()
+        with as_if_in_a_thread():
+            return function(*args)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_anyios_backend(), name)
 
 
 def _replacement(name: str, real: Callable[..., Any]) -> Callable[..., Any]:
@@ -107,6 +127,8 @@ def simulated_python(clock: MockClock, seed: int) -> Iterator[None]:
         for name, either in _CLOCKS.items():
             stack.enter_context(patch.object(time, name, either))
         stack.enter_context(patch.object(uuid, "os", _Os()))
+        backend = _replacement("get_async_backend", _anyios_backend)
+        stack.enter_context(patch.object(anyio.to_thread, "get_async_backend", backend))
         stack.callback(random.setstate, random.getstate())
         random.seed(f"random {seed}")
         yield

@@ -1,7 +1,7 @@
 """asyncio on the virtual clock, which would jump while a thread worked. So nothing runs beside it.
 
-What asyncio and anyio would give to a thread runs in place. aiosqlite has threads of its own, and
-the loop waits for their answers.
+What asyncio would give to a thread runs in place. aiosqlite has threads of its own, and the loop
+waits for their answers.
 """
 
 from __future__ import annotations
@@ -17,7 +17,6 @@ from concurrent.futures import Future
 from contextvars import Context
 from functools import cache
 from typing import Any, TypeVar, TypeVarTuple
-from unittest.mock import patch
 
 import outcome
 
@@ -73,15 +72,6 @@ class VirtualLoop(_InPlace, SteppedLoop):
         """asyncio would tell of them only when their tasks are collected."""
         failed, self._failed = self._failed, []
         return [error for task in failed if task._log_traceback and (error := task.exception())]
-
-    async def run_in_trio(self) -> None:
-        from anyio._backends._asyncio import AsyncIOBackend
-
-        async def in_place(function: Callable[..., T], args: tuple[Any, ...], **_: Any) -> T:
-            return await self.run_in_executor(None, function, *args)
-
-        with patch.object(AsyncIOBackend, "run_sync_in_worker_thread", staticmethod(in_place)):
-            await super().run_in_trio()
 
     def create_future(self) -> asyncio.Future[Any]:
         future = super().create_future()
