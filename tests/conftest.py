@@ -1,3 +1,4 @@
+import signal
 from inspect import iscoroutinefunction
 
 import pytest
@@ -5,6 +6,11 @@ import trio
 import trio.testing
 
 from support.machine import Machine
+
+
+def pytest_configure():
+    """A run in the background ignores Ctrl-C, and would pass that on to every process it starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def run_on_virtual_clock(test, *, clock, instruments):

@@ -1,7 +1,6 @@
 """`agentsrt chaos` as a real process."""
 
 import os
-import signal
 import subprocess
 
 from support.process import AGENTSRT, PATIENCE
@@ -23,6 +22,4 @@ def run_chaos(folder, *arguments, program=(AGENTSRT, "chaos"), **variables):
         capture_output=True,
         encoding="utf-8",
         timeout=PATIENCE,
-        # A test run in the background would pass on its deafness to Ctrl-C.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
