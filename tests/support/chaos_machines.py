@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from agentsrt import App, ScriptedModel
 from agentsrt.agents.chat.results import Concurrency
+from agentsrt.testing import Fault, strategies
 from agentsrt.testing.machine import ChatMachine, Machine, action, invariant
-from agentsrt.testing.strategies import client_actions
 from support.chaos_app import Counter, Helper, Home, Worker, app
 
 DAY = 86_400
@@ -20,6 +20,7 @@ class Chat(ChatMachine):
     app = app
     agent = Helper
     max_actions = 20
+    faults = strategies.faults(Fault)
     tools = {name: st.just(given) for name, given in INPUTS.items()}
 
     async def perform(self, act, replies=()):
@@ -123,7 +124,7 @@ class SubAgentChat(Chat):
 
 def overlapping(strategy):
     agent = type("Helper", (Helper,), {"message_concurrency": strategy})
-    more_sends = client_actions(["send"]) | client_actions()
+    more_sends = strategies.client_actions(["send"]) | strategies.client_actions()
     fields = {"app": App(agent), "agent": agent, "client_actions": more_sends, "examples": 20}
     return type(f"Chat_{strategy}", (Chat,), fields)
 
