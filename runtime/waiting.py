@@ -89,8 +89,9 @@ class Nudge:
         self._waiter = trio.lowlevel.ParkingLot()
 
     def give(self) -> None:
-        self._pending = True
-        self._waiter.unpark_all()
+        if not self._pending:
+            self._pending = True
+            self._waiter.unpark_all()
 
     async def wait(self, timeout: float = math.inf) -> None:
         if self._pending:

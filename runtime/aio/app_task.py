@@ -106,6 +106,8 @@ class AppTask(SteppedTask):
 
     def __exit__(self, *exc_info: object) -> None:
         self._finish(outcome.Value(None))  # Its errors go to the trio code.
+        if self._has_task:  # Both refer back here, so every call would wait for the collector.
+            del self.task, self._parking
 
     def become_asyncio(self) -> None:
         if not self._has_task:

@@ -137,7 +137,7 @@ def iterate_app(items: T) -> T:
 
 
 def _is_our_coroutine(function: Callable[..., object]) -> bool:
-    return inspect.iscoroutinefunction(function) and is_ours(getattr(function, "__globals__", {}))
+    return is_ours(getattr(function, "__globals__", {})) and inspect.iscoroutinefunction(function)
 
 
 def explain_asyncio_in_trio(error: Exception) -> None:

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextvars
+import gc
+import weakref
 
 import anyio
 import pytest
@@ -447,3 +449,27 @@ def test_clean_up_that_takes_too_long_is_cancelled_again():
     stopped_at.clear()
     simulate(bank, scenario)
     assert stopped_at == [pytest.approx(6, abs=0.01)]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_finished_call_is_freed_without_the_garbage_collector(play, waits):
+    tasks = weakref.WeakSet()
+
+    async def work(self):
+        tasks.add(asyncio.current_task())
+        if waits:
+            await asyncio.sleep(TICK)
+
+    box = actor(work=work)
+
+    @play(box)
+    async def _(runtime):
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            await runtime.get(box, "b").work()
+            await asyncio.sleep(TICK)
+            assert not tasks
+        finally:
+            if was_enabled:
+                gc.enable()
