@@ -28,7 +28,9 @@ class Settings:
     drain_timeout: float = 30
     """How long a requested hibernation or eviction waits for calls in flight."""
     shutdown_timeout: float = 2
-    """How long a stopping runtime waits for calls in flight."""
+    """How long a stopping runtime waits for the calls, tools, steps and jobs under way."""
+    set_aside_for: float = 300
+    """How long work that keeps killing the process waits at first. The wait then grows."""
     http_timeout: float = 60
     """The default for each step of a `ctx.http` request."""
     slow_reader_timeout: float = 30

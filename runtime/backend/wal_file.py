@@ -15,6 +15,7 @@ from contextlib import suppress
 import apsw
 
 from agentsrt.runtime.backend.disk import Disk
+from agentsrt.runtime.backend.erasing import configure_erasing
 from agentsrt.runtime.backend.interface import FORMAT_VERSION
 
 CHECKPOINT_FRAMES = 1000
@@ -120,6 +121,7 @@ class WalFile:
         if is_new:
             connection.pragma("journal_mode", "off")  # There is nothing to roll back to yet.
         connection.config(apsw.SQLITE_DBCONFIG_ENABLE_FKEY, 1)
+        configure_erasing(connection, is_new=is_new)
         connection.execute(_PRAGMAS).fetchall()
         connection.set_wal_hook(self._note_commit)  # Also ends automatic checkpoints.
 

@@ -22,6 +22,8 @@ from agentsrt.runtime.waiting import Nudge, Reply
 if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
 
+AT_ONCE = 0.0
+"""A time that has come, whatever the clock is set to."""
 FIRST_RETRY_DELAY = 2
 MAX_DOUBLINGS = 5
 MAX_JITTER = 0.25
@@ -50,6 +52,10 @@ class AlarmRunner:
 
     def is_handling(self, alarm: StoredAlarm) -> bool:
         return self._in_handler and _is_attempt(alarm)
+
+    def wake_time(self, alarm: StoredAlarm) -> float:
+        """What the node's index is to hold for this alarm."""
+        return AT_ONCE if alarm.wake_at <= self._instance.node.world.now() else alarm.wake_at
 
     def take_over(self) -> None:
         """Called before a new instance's first event."""

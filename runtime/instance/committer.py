@@ -20,6 +20,7 @@ from agentsrt.runtime.errors import (
     StorageFailureError,
     caused_by,
 )
+from agentsrt.runtime.instance.alarm import AT_ONCE
 from agentsrt.runtime.storage.database import Database
 from agentsrt.runtime.storage.records import FacetDeletion, RecordCache, Records
 from agentsrt.runtime.storage.storage import HOLDS_ANYTHING
@@ -160,9 +161,9 @@ class Committer:
 
     def _wake_time(self) -> float | None:
         if self._records.facet_deletions.get():
-            return self._instance.node.world.now()
+            return AT_ONCE
         alarm = self._records.alarm.get()
-        return alarm.wake_at if alarm else None
+        return self._instance.alarm.wake_time(alarm) if alarm else None
 
     def _on_first_write(self) -> None:
         self._instance.output.transaction_began()
