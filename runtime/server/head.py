@@ -5,9 +5,8 @@ from urllib.parse import unquote
 import h11
 from starlette.types import Scope
 
+from agentsrt.runtime.server.parser import RequestParser
 from agentsrt.runtime.server.wire import Wire
-
-MAX_HEAD_BYTES = 64 * 1024
 
 
 async def peek_request(wire: Wire) -> tuple[Scope | None, int]:
@@ -15,7 +14,7 @@ async def peek_request(wire: Wire) -> tuple[Scope | None, int]:
 
     There is no scope if the head is malformed or too long. Raises EOFError if it is cut short.
     """
-    parser = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
+    parser = RequestParser()
     seen = bytearray()
     event: object = h11.NEED_DATA
     while event is h11.NEED_DATA:

@@ -14,7 +14,7 @@ from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.server.asgi import HandlerAsgi
 from agentsrt.runtime.server.asgi_socket import as_http_scope
 from agentsrt.runtime.server.handler import RequestHandler
-from agentsrt.runtime.server.head import MAX_HEAD_BYTES
+from agentsrt.runtime.server.parser import RequestParser
 from agentsrt.runtime.server.upgrade import carry_upgrade, is_upgrade
 from agentsrt.runtime.server.wire import Wire
 
@@ -33,7 +33,6 @@ class HttpCarrier:
         self._config = config = Config()
         config.accesslog = config.errorlog = None
         config.include_server_header = False
-        config.h11_max_incomplete_size = MAX_HEAD_BYTES
         config.keep_alive_timeout = KEEP_ALIVE_TIMEOUT
         config.websocket_max_message_size = handler.settings.max_message_bytes
 
@@ -62,8 +61,10 @@ class _Http1Server(TCPServer):
             connection.cancel()
 
     async def _read_data(self) -> None:
+        protocol = cast(Any, self.protocol.protocol)
+        protocol.connection = RequestParser()
         # A switch to HTTP/2 would escape our bounds, and a proxy's rules. No setting forbids it.
-        cast(Any, self.protocol.protocol)._check_protocol = _ignore_upgrade
+        protocol._check_protocol = _ignore_upgrade
         await super()._read_data()
 
 
