@@ -116,8 +116,12 @@ class Agent(SchedulingActor, Generic[State]):
         """Replace the state, and send it to every client once it is durable."""
         self.__state.set_from_server(state)
 
+    @default_hook
     def validate_state_change(self, state: State, source: StateSource) -> None:
-        """Raise to refuse a change. `source` is a connection, or "server"."""
+        """Raise to refuse a change. `source` is a connection, or "server".
+
+        With `trust_clients=False`, a client can change the state only if this is overridden.
+        """
 
     @default_hook
     async def on_state_changed(self, state: State, source: StateSource) -> None:
@@ -185,7 +189,8 @@ class Agent(SchedulingActor, Generic[State]):
 
         `None` forwards it, creating the child if need be. A request is forwarded in its place.
         A response is the answer, and the child is not woken. By default, only a class that has
-        channels is refused.
+        channels is refused. With `trust_clients=False` a missing child is a 404, unless this
+        creates it with `sub_agent`.
         """
         cls = next((e for e in self.ctx.classes if stored_name(e) == child.class_name), None)
         is_guarded = cls is not None and issubclass(cls, Agent) and cls._agentsrt_is_guarded

@@ -74,6 +74,9 @@ class App:
         origins: The web pages that may use the server besides its own. By default, loopback ones.
         on_before_agent: Sees each request for a default URL, and may return a response instead.
         async_library: What all of the app's own async code is written for.
+        trust_clients: With false, a client cannot replace state that the class does not validate,
+            create a sub-agent, forge messages or tool results, replace a server tool, or chat on a
+            readonly connection. Turn it off for any app that strangers can reach.
     """
 
     def __init__(
@@ -86,7 +89,11 @@ class App:
         on_before_agent: BeforeAgent | None = None,
         settings: Settings | None = None,
         async_library: AsyncLibrary = "trio",
+        trust_clients: bool = True,
     ) -> None:
+        if not isinstance(trust_clients, bool):  # A text such as "false" would count as true.
+            raise TypeError(f"trust_clients must be True or False, not {trust_clients!r}.")
+        self._trusts_clients = trust_clients
         self._async_library = checked_library(async_library)
         self._agent_routes: list[AgentRoute] = []
         own_routes: list[BaseRoute] = []
@@ -144,6 +151,10 @@ def routing_of(app: App) -> Routing:
 
 def library_of(app: App) -> AsyncLibrary:
     return app._async_library
+
+
+def is_trusting(app: App) -> bool:
+    return app._trusts_clients
 
 
 def _index_by_url(classes: Iterable[type[Actor]]) -> dict[str, type[Actor]]:

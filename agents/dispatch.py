@@ -17,6 +17,7 @@ from agentsrt.agents.mcp.client import McpClient
 from agentsrt.agents.rpc import answer_call, is_call
 from agentsrt.agents.state import SyncedState
 from agentsrt.agents.sub_agents import AgentRef
+from agentsrt.agents.trust import Refusal, log_refusal, trusts_clients
 from agentsrt.runtime.actor import stored_name
 from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import note
@@ -220,6 +221,11 @@ class Dispatcher:
         if isinstance(verdict, Response):
             return self._refuse(request, verdict)
         body = await (request if verdict.receive is empty_receive else verdict).body()
+        # After the last wait, or a child that was deleted meanwhile would come back. A hook that
+        # returns None may only have checked who is calling, so it has to create the child itself.
+        if not (trusts_clients(agent.ctx) or agent.has_sub_agent(cls, target.name)):
+            log_refusal(agent.ctx, Refusal.SUB_AGENT, stored_name(cls))
+            return self._refuse(request, PlainTextResponse("Not Found", 404))
         child_scope = paths.with_path(verdict.scope, target.rest)
         child_scope[SOCKET_KEY] = scope.get(SOCKET_KEY)
         child = await call_app(agent.sub_agent, cls, target.name)

@@ -11,8 +11,9 @@ from typing import TypeVar
 
 from starlette.types import ASGIApp
 
-from agentsrt.agents.app import App, library_of
+from agentsrt.agents.app import App, is_trusting, library_of
 from agentsrt.agents.router import AppRouter
+from agentsrt.agents.trust import set_trust
 from agentsrt.runtime.actor import Actor
 from agentsrt.runtime.aio.crossing import any_library, any_library_context
 from agentsrt.runtime.backend.interface import NodeBackend
@@ -34,6 +35,7 @@ class Runtime:
 
     def __init__(self, app: App, node: Node) -> None:
         self._node = node
+        set_trust(node, is_trusting(app))
         self._handler = AppRouter(app, node, {"runtime": self})
 
     def get(self, cls: type[A], name: str) -> A:
@@ -55,6 +57,7 @@ class Runtime:
         """Reset every instance and serve `app` from now on. The settings stay as they were."""
         self._node.async_library = library_of(app)
         self._node.update_code(app.classes, supersede=supersede)
+        set_trust(self._node, is_trusting(app))
         self._handler.serve(app)
 
     @cached_property

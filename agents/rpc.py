@@ -11,6 +11,8 @@ import msgspec
 
 from agentsrt.agents import wire
 from agentsrt.agents.connections import Connection
+from agentsrt.agents.readonly import ReadonlyError
+from agentsrt.agents.trust import Refusal, log_refusal, trusts_clients
 from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.diagnostics.logs import log_error
@@ -117,6 +119,9 @@ async def answer_call(agent: Agent[Any], connection: Connection, frame: wire.Fra
         raise
     except Exception as error:
         stream.error(wire.error_text(error))
+        if isinstance(error, ReadonlyError) and not trusts_clients(agent.ctx):
+            log_refusal(agent.ctx, Refusal.READONLY, name)
+            return
         agent.emit("rpc:error", {"method": name, "error": wire.error_text(error)})
         if method_ran:
             log_error("rpc:traceback", error, actor=str(agent.ctx.id))

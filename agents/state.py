@@ -11,11 +11,13 @@ import msgspec
 
 from agentsrt.agents import wire
 from agentsrt.agents.connections import Connection, Connections
-from agentsrt.agents.current import current_connection
 from agentsrt.agents.dropped_fields import dropped_fields
+from agentsrt.agents.readonly import READONLY, refuse_readonly
+from agentsrt.agents.trust import Refusal, log_refusal, trusts_clients
 from agentsrt.runtime.calls.pydantic_types import is_pydantic
 from agentsrt.runtime.context import note
-from agentsrt.runtime.errors import AgentsrtError, CopyError
+from agentsrt.runtime.default_hooks import is_overridden
+from agentsrt.runtime.errors import CopyError
 from agentsrt.runtime.storage.sql import Table
 
 if TYPE_CHECKING:
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
 S = TypeVar("S")
 StateSource = Connection | Literal["server"]
 
-READONLY = "Connection is readonly"
 REJECTED = "State update rejected"
 _SCHEMA = "CREATE TABLE agentsrt_state (only INTEGER PRIMARY KEY, json TEXT NOT NULL)"
 _WRITE = "INSERT OR REPLACE INTO agentsrt_state VALUES (1, ?)"
@@ -40,10 +41,6 @@ _IN_A_MIGRATION = (
     "self.state and set_state have the newest type, so a migration cannot use them. Give the "
     "method a parameter, which gets the stored state, and return the new one."
 )
-
-
-class ReadonlyError(AgentsrtError):
-    """State was set on behalf of a readonly connection."""
 
 
 class _Loaded(msgspec.Struct, Generic[S]):
@@ -83,8 +80,7 @@ class SyncedState(Generic[S]):
         if self._is_migrating:
             raise RuntimeError(_IN_A_MIGRATION)
         try:
-            if (connection := current_connection.get()) is not None and connection.readonly:
-                raise ReadonlyError(READONLY)
+            refuse_readonly()
             value = self._checked(wire.from_json(_to_json(state)), "server")
             self._announce_when_kept(value, self._store(value), "server")
         except BaseException:
@@ -92,8 +88,14 @@ class SyncedState(Generic[S]):
             raise
 
     def set_from_client(self, connection: Connection, state: Any) -> None:
+        ctx = self._agent.ctx
         if connection.readonly:
+            log_refusal(ctx, Refusal.READONLY, wire.STATE)
             connection.send(wire.to_json({"type": wire.STATE_ERROR, "error": READONLY}))
+            return
+        if not (trusts_clients(ctx) or is_overridden(self._agent.validate_state_change)):
+            log_refusal(ctx, Refusal.STATE)
+            connection.send(wire.to_json({"type": wire.STATE_ERROR, "error": REJECTED}))
             return
         try:
             value = self._checked(state, connection)

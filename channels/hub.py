@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agentsrt.agents.chat.agent import AIChatAgent
-from agentsrt.agents.chat.conversation import Conversation
+from agentsrt.agents.chat.conversation import Conversation, engine_of
 from agentsrt.agents.chat.conversations import Conversations
 from agentsrt.agents.chat.messages.message import Message, Part
 from agentsrt.agents.chat.results import ClientTool
@@ -83,7 +83,11 @@ class Hub:
     ) -> ChannelTurn:
         """Queue a turn. Raises `ValueError` for a bad message. `sender` is a socket's id."""
         conversation = self.conversation(conversation_id)
-        if message.role != "user" or conversation.get_message(message.id) is not None:
+        # When its turn starts, it would replace whatever has that id by then.
+        is_taken = message.id == conversation.streaming_message_id or engine_of(
+            conversation
+        ).store.transcript.has_anywhere(message.id)
+        if message.role != "user" or is_taken:
             raise ValueError("A channel can only add a user message, under a new id.")
         if self.turns.get(conversation_id, turn_id) is not None:
             raise ValueError("That turn id is taken.")

@@ -21,6 +21,7 @@ from agentsrt.agents.chat.turns.response import Response
 from agentsrt.agents.dispatch import Dispatcher
 from agentsrt.agents.models.interface import Model, ModelEvent
 from agentsrt.agents.overrides import check_hooks
+from agentsrt.agents.readonly import refuse_readonly
 from agentsrt.agents.rpc import rpc
 from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.aio.crossing import any_library, any_library_iterator, call_app
@@ -37,7 +38,7 @@ from agentsrt.think.extensions.manager import ExtensionManager
 from agentsrt.think.extensions.manifest import Extension, ExtensionPermissions
 from agentsrt.think.schema import SCHEMA
 from agentsrt.think.session.manager import SessionManager
-from agentsrt.think.session.rpcs import SessionRpcs, refuse_readonly
+from agentsrt.think.session.rpcs import SessionRpcs
 from agentsrt.think.session.session import Session
 from agentsrt.think.steps import Prompts
 from agentsrt.think.submissions import Submission, Submissions

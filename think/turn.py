@@ -8,12 +8,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.client_tools import names_run_here, withdraw_stand_ins
 from agentsrt.agents.chat.context import ChatContext, scope_of
 from agentsrt.agents.chat.conversation import last_body
 from agentsrt.agents.chat.messages.chunks import RawChunk
 from agentsrt.agents.chat.results import ClientTool
 from agentsrt.agents.models.interface import ModelRequest
 from agentsrt.agents.tools.tool import Tool, declared_tools
+from agentsrt.agents.trust import trusts_clients
 from agentsrt.runtime.aio.crossing import call_app, call_plain
 from agentsrt.runtime.context import part_of
 from agentsrt.runtime.diagnostics.logs import log_error
@@ -89,6 +91,7 @@ async def run_turn(agent: Think[Any], ctx: ChatContext) -> AsyncGenerator[RawChu
         each if each.runs_in_client else HookedTool(each, observers)
         for each in (*turn.tools.values(), *config.tools)
     ]
+    withdraw_stand_ins(scope_of(ctx).store, names_run_here(tools))
     model = config.model or turn.model
     loop = ThinkLoop(scope_of(ctx), observers, model, template, tools, turn.messages, config)
     shows_reasoning = (
@@ -119,7 +122,8 @@ async def _gather(
         raise TypeError(f"get_model must return a Model, such as model({model!r}).")
     tools = await server_tools(agent)
     for each in client_tools:
-        tools[each.name] = Tool(each.name, each.description or "", each.parameters)
+        if each.name not in tools or trusts_clients(agent.ctx):
+            tools[each.name] = Tool(each.name, each.description or "", each.parameters)
     system = await agent.session.freeze_system_prompt() or agent.get_system_prompt()
     if agent.include_workspace_tools:
         system = f"{system}\n\n{WORKSPACE_NOTE}"

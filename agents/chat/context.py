@@ -3,14 +3,17 @@
 import copy
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from typing import Any, cast
+from weakref import WeakSet
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.client_tools import names_run_here, withdraw_stand_ins
 from agentsrt.agents.chat.loop.scope import TurnScope
 from agentsrt.agents.chat.messages.chunks import Chunk
 from agentsrt.agents.chat.messages.message import MAX_VALUE_DEPTH, Message
 from agentsrt.agents.chat.results import ClientTool
 from agentsrt.agents.models.interface import Model, ModelRequest
 from agentsrt.agents.tools.tool import Tool, declared_tools
+from agentsrt.agents.trust import trusts_clients
 from agentsrt.runtime.aio.crossing import any_library_iterator
 
 
@@ -27,7 +30,10 @@ class ChatContext:
         """True if what is yielded extends the last reply: after a tool's answer, or a crash."""
         self.body: dict[str, Any] = copy.deepcopy(store.state.now.body)
         """The custom fields of the client's request. Turns that no client sent inherit them."""
+        if store.state.now.client_tools:
+            withdraw_stand_ins(store, names_run_here(declared_tools(store.app)))
         self.client_tools: list[ClientTool] = list(store.state.now.client_tools)
+        self._clients_own: WeakSet[Tool] = WeakSet()
 
     @property
     def messages(self) -> list[Message]:
@@ -81,16 +87,37 @@ class ChatContext:
             options=dict(options or {}),
         )
         offered = self.tools if tools is None else list(tools)
+        if self.client_tools and not trusts_clients(self._store.ctx):
+            offered = self._without_stand_ins(offered)
         loop = Loop(self._scope, model, template, offered, messages, output)
         return cast(AsyncGenerator[Chunk, None], any_library_iterator(loop.chunks(max_steps)))
 
     @property
     def tools(self) -> list[Tool]:
-        """The agent's `@tool` methods, then the client's, which win if two share a name."""
+        """The agent's `@tool` methods, then the client's.
+
+        If two share a name the client's wins, unless the app has `trust_clients=False`.
+        """
         declared = [
             Tool(each.name, each.description or "", each.parameters) for each in self.client_tools
         ]
-        return [*declared_tools(self._store.app), *declared]
+        self._clients_own.update(declared)
+        tools = [*declared_tools(self._store.app), *declared]
+        return tools if trusts_clients(self._store.ctx) else self._without_stand_ins(tools)
+
+    def _without_stand_ins(self, offered: list[Tool]) -> list[Tool]:
+        tools = [each for each in offered if isinstance(each, Tool)]  # The loop refuses the rest.
+        run_here = names_run_here(tools)
+        withdraw_stand_ins(self._store, run_here)
+        apps = {each.name for each in tools if each not in self._clients_own}
+        # The app may have made tools of its own from `client_tools`.
+        claimed = run_here.intersection(each.name for each in self.client_tools)
+        stand_ins = {
+            id(each)
+            for each in tools
+            if each.runs_in_client and each.name in (apps if each in self._clients_own else claimed)
+        }
+        return [each for each in offered if id(each) not in stand_ins]
 
 
 def scope_of(context: ChatContext) -> TurnScope:

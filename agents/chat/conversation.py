@@ -16,6 +16,7 @@ from agentsrt.agents.chat.turns.handle import ChangeMessages, TurnHandle
 from agentsrt.agents.chat.turns.state import Turn
 from agentsrt.agents.chat.turns.store import current_store
 from agentsrt.agents.connections import Connection
+from agentsrt.agents.readonly import refuse_readonly_answer
 from agentsrt.runtime.aio.crossing import any_library, call_app
 
 
@@ -196,6 +197,7 @@ class Conversation:
 
     def _answer(self, action: Callable[[], None]) -> None:
         """An answer may let a tool run, which no rollback could undo."""
+        refuse_readonly_answer(self._store.ctx)
         self._store.ctx.storage.when_kept(action)
 
     def _turn_for(self, messages: Iterable[Message] | None) -> Turn:

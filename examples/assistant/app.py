@@ -25,6 +25,7 @@ def create_app(settings: Settings) -> App:
         ],
         prefix=None,
         origins=[],  # Not even a page on another local port may act as the user.
+        trust_clients=False,
     )
 
 

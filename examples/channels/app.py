@@ -26,4 +26,4 @@ def participant(request: Request) -> str:
     return request.query_params.get("as", "me")
 
 
-app = App(routes=[Gateway(Assistant, participant=participant)])
+app = App(routes=[Gateway(Assistant, participant=participant)], trust_clients=False)

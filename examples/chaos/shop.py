@@ -41,4 +41,4 @@ class FixedCheckout(Checkout):
         return f"{self.name}/{order.id}"  # The same on every attempt, so the bank charges once.
 
 
-app = App(Checkout, FixedCheckout)
+app = App(Checkout, FixedCheckout, trust_clients=False)

@@ -27,4 +27,4 @@ class Notebook(AIChatAgent):
         return "Erased."
 
 
-app = App(Notebook)
+app = App(Notebook, trust_clients=False)

@@ -36,4 +36,4 @@ async def page(request: Request) -> Response:
     return FileResponse(Path(__file__).with_name("index.html"))
 
 
-app = App(Counter, routes=[Route("/", page)])
+app = App(Counter, routes=[Route("/", page)], trust_clients=False)

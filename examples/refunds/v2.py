@@ -70,4 +70,4 @@ class Desk(Agent[Account]):
             raise PermissionError("Only the desk changes a refund's stage.")
 
 
-app = App(Desk, routes=routes_for(Desk))
+app = App(Desk, routes=routes_for(Desk), trust_clients=False)

@@ -56,4 +56,4 @@ class Ticket(Agent[Status]):
         self.set_state(self.state.model_copy(update={"stage": "paid"}))
 
 
-app = App(Ticket, async_library="asyncio")
+app = App(Ticket, async_library="asyncio", trust_clients=False)

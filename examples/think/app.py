@@ -52,4 +52,4 @@ class Assistant(Think):
         return "Sent."
 
 
-app = App(Assistant, unlisted=[Researcher])
+app = App(Assistant, unlisted=[Researcher], trust_clients=False)

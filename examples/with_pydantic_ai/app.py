@@ -19,4 +19,4 @@ class Support(AIChatAgent):
 # It stands in for a payment provider until PAYMENTS_URL is set.
 demo_payments = Route("/demo-payments/refunds", JSONResponse({}), methods=["POST"])
 
-app = App(Support, routes=[demo_payments], async_library="asyncio")
+app = App(Support, routes=[demo_payments], async_library="asyncio", trust_clients=False)

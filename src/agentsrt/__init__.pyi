@@ -67,8 +67,9 @@ from .agents.models.openai import (
 from .agents.models.output import OutputError as OutputError
 from .agents.models.providers import model as model
 from .agents.models.scripted import ScriptedModel as ScriptedModel
+from .agents.readonly import ReadonlyError as ReadonlyError
 from .agents.rpc import RpcStream as RpcStream, rpc as rpc
-from .agents.state import ReadonlyError as ReadonlyError, StateSource as StateSource
+from .agents.state import StateSource as StateSource
 from .agents.steps import Steps as Steps
 from .agents.sub_agents import AgentRef as AgentRef, SubAgentInfo as SubAgentInfo
 from .agents.tools.running_call import (

@@ -3,9 +3,8 @@
 from typing import TYPE_CHECKING
 
 from agentsrt.agents.chat.results import MAX_LISTED, SessionInfo
-from agentsrt.agents.current import current_connection
+from agentsrt.agents.readonly import refuse_readonly
 from agentsrt.agents.rpc import rpc
-from agentsrt.agents.state import READONLY, ReadonlyError
 from agentsrt.think.session.manager import SessionManager
 
 
@@ -35,8 +34,3 @@ class SessionRpcs:
     async def delete_session(self, id: str) -> bool:
         refuse_readonly()
         return self.sessions.delete(id)
-
-
-def refuse_readonly() -> None:
-    if (connection := current_connection.get()) is not None and connection.readonly:
-        raise ReadonlyError(READONLY)

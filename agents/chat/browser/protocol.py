@@ -12,7 +12,8 @@ from starlette.responses import Response
 from agentsrt.agents import paths, wire
 from agentsrt.agents.chat.browser import frames
 from agentsrt.agents.chat.browser.broadcast import Browsers
-from agentsrt.agents.chat.consent.authority import AnswerRefusedError
+from agentsrt.agents.chat.browser.vetting import vetted_edit, vetted_request
+from agentsrt.agents.chat.consent.authority import RefusedError
 from agentsrt.agents.chat.conversation import Conversation, engine_of
 from agentsrt.agents.chat.conversations import Conversations
 from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
@@ -22,9 +23,12 @@ from agentsrt.agents.chat.turns.engine import Engine
 from agentsrt.agents.chat.turns.listener import RequestEnd
 from agentsrt.agents.chat.turns.store import Store
 from agentsrt.agents.connections import Connection
+from agentsrt.agents.readonly import READONLY
+from agentsrt.agents.trust import Refusal, log_refusal, trusts_clients
 from agentsrt.runtime.diagnostics.logs import log, log_error
 
 HISTORY_SEGMENT = "get-messages"
+_ONLY_READING = (frames.PROBE, frames.ACK)
 
 
 class ChatProtocol:
@@ -72,6 +76,10 @@ class ChatProtocol:
     def _store(self) -> Store:
         return self._engine.store
 
+    @property
+    def _trusts(self) -> bool:
+        return trusts_clients(self._store.ctx)
+
     def greet(self, connection: Connection) -> None:
         # Whatever is wrong with the chat, state and RPC still work.
         with self._store.logging_errors("chat:greeting:error"):
@@ -93,6 +101,10 @@ class ChatProtocol:
         if (handler := self._handlers.get(frame["type"])) is None:
             return False
         try:
+            if connection.readonly and frame["type"] not in _ONLY_READING and not self._trusts:
+                log_refusal(self._store.ctx, Refusal.READONLY, frame["type"])
+                call_id = frame.get("toolCallId")
+                raise RefusedError(READONLY, call_id if isinstance(call_id, str) else None)
             handler(connection, frame)
         except Exception as error:
             if self._store.ctx.has_ended:
@@ -102,25 +114,26 @@ class ChatProtocol:
 
     def _refuse(self, connection: Connection, frame: wire.Frame, error: Exception) -> None:
         actor = str(self._store.ctx.id)
-        if isinstance(error, ValueError):
-            log(logging.INFO, "chat:frame:refused", actor=actor, frame=frame["type"])
-        else:
+        if not isinstance(error, ValueError):
             log_error("chat:frame:error", error, actor=actor, frame=frame["type"])
+        elif self._trusts or not isinstance(error, RefusedError):  # That has its own line.
+            log(logging.INFO, "chat:frame:refused", actor=actor, frame=frame["type"])
         given = frame.get("id") if frame["type"] == frames.REQUEST else None
         request_id = given[: MAX_ID_LENGTH * 4] if isinstance(given, str) else ""
-        if isinstance(error, AnswerRefusedError):
-            self._put_right(connection, request_id, error)
+        if isinstance(error, RefusedError):
+            self._put_right(connection, frame["type"], request_id, error)
             return
         reason = self._store.policy.explain(error, request_id, "parse")
         text = f"The {frame['type']} frame was refused: {reason}"
         connection.send(self._browsers.done_frame(RequestEnd(request_id, [], "error", text)))
 
     def _put_right(
-        self, connection: Connection, request_id: str, error: AnswerRefusedError
+        self, connection: Connection, kind: str, request_id: str, error: RefusedError
     ) -> None:
-        """A tab shows its own answer at once, and must take it back."""
-        if request_id:
-            connection.send(self._browsers.snapshot())
+        """A tab shows its own change at once, and must take it back."""
+        if request_id or (kind in (frames.MESSAGES, frames.CLEAR) and not self._trusts):
+            # After a clear, a tab takes an ordinary snapshot for one that was already on its way.
+            connection.send(self._browsers.snapshot(connect=kind == frames.CLEAR))
         if error.call_id and (message := self._engine.answers.message_of(error.call_id)):
             connection.send(wire.to_json({"type": frames.MESSAGE_UPDATED, "message": message}))
         end = RequestEnd(request_id or self._store.ctx.new_id(), [], "error", str(error))
@@ -131,7 +144,11 @@ class ChatProtocol:
         if request.id in self._store.state.now.ended_requests:
             connection.send(self._browsers.snapshot())
             self._browsers.handshake.ack(connection, request.id)
-        elif not self._engine.intake.submit(request, connection):
+            return
+        was_overruled = False
+        if not self._trusts:
+            request, was_overruled = vetted_request(self._engine, request)
+        if not self._engine.intake.submit(request, connection) or was_overruled:
             connection.send(self._browsers.snapshot())
 
     def _cancel(self, connection: Connection, frame: wire.Frame) -> None:
@@ -144,15 +161,23 @@ class ChatProtocol:
         store, version = self._store, self._store.transcript.version
         if store.policy.server_owns_history:
             return
+        messages, was_overruled = frames.posted_messages(frame), False
+        if not self._trusts:
+            messages, was_overruled = vetted_edit(self._engine, messages)
         with store.ctx.storage.transaction():
-            store.writer.put_from_client(frames.posted_messages(frame), connection, is_edit=True)
+            store.writer.put_from_client(messages, connection, is_edit=True)
         if store.transcript.version != version:
             store.note_edit(by=connection)
+        if was_overruled:
+            connection.send(self._browsers.snapshot())
 
     def _tool_result(self, connection: Connection, frame: wire.Frame) -> None:
         result, state = frames.parsed(frame, frames.ToolResult), self._store.state
         wire.check_depth(result.output, "A tool's result", MAX_VALUE_DEPTH)
-        if result.client_tools is not None:
+        head = self._store.queue.head
+        # A turn under way has checked the declared names against the tools that it runs.
+        may_declare = self._trusts or head is None or not head.has_begun
+        if result.client_tools is not None and may_declare:
             state.now.client_tools = frames.checked_tools(result.client_tools)
             state.save()
         error = (result.error_text or DENIED) if result.state == OUTPUT_ERROR else None

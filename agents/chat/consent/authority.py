@@ -20,12 +20,16 @@ HOOK = "authorize_approval"
 _ANYTHING = re.compile(r"(\w+\.)?Any|object|<class 'object'>")
 
 
-class AnswerRefusedError(AgentsrtError, ValueError):
-    """A client's answer to a request for approval does not count."""
+class RefusedError(AgentsrtError, ValueError):
+    """A client may not do what it asked. `call_id` is of the call that it tried to answer."""
 
     def __init__(self, text: str, call_id: str | None = None) -> None:
         super().__init__(text)
         self.call_id = call_id
+
+
+class AnswerRefusedError(RefusedError):
+    """A client's answer to a tool call does not count."""
 
 
 def check_hook(cls: type[Actor]) -> None:

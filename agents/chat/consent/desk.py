@@ -23,6 +23,7 @@ from agentsrt.agents.chat.messages.message import (
     tool_parts,
 )
 from agentsrt.agents.connections import Connection
+from agentsrt.agents.readonly import refuse_readonly_answer
 from agentsrt.runtime.context import part_of
 from agentsrt.scheduler.approval import Approval
 from agentsrt.scheduler.jobs import Handler, Job
@@ -82,6 +83,7 @@ class Desk:
 
     def answer(self, request: Request, approved: bool, by: str | None, reason: str | None) -> bool:
         """Returns whether it counted."""
+        refuse_readonly_answer(self._ctx)
         if self._is_too_late(request) or not self.is_pending(request):
             return False
         self._record(request, approved, by, reason)

@@ -10,15 +10,20 @@ from itertools import chain, islice
 from typing import Any
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.consent.authority import AnswerRefusedError
 from agentsrt.agents.chat.consent.requests import Request
 from agentsrt.agents.chat.history.state import WantedContinuation
 from agentsrt.agents.chat.messages import tool_states as calls
 from agentsrt.agents.chat.messages.message import (
     APPROVAL_REQUESTED,
+    APPROVAL_RESPONDED,
+    INPUT_AVAILABLE,
     OUTPUT_AVAILABLE,
+    OUTPUT_ERROR,
     Message,
     Part,
     is_tool,
+    tool_name,
     tool_parts,
 )
 from agentsrt.agents.chat.results import Status
@@ -28,6 +33,7 @@ from agentsrt.agents.chat.turns.state import Turn
 from agentsrt.agents.chat.turns.store import Store
 from agentsrt.agents.connections import ChannelConnection, Connection
 from agentsrt.agents.tools.tool import declared_tools
+from agentsrt.agents.trust import Refusal, log_refusal, trusts_clients
 from agentsrt.scheduler.approval import Approval
 
 COALESCE_DELAY = 0.05
@@ -114,6 +120,18 @@ class Answers:
         names |= {each.name for each in declared_tools(self._store.app) if each.runs_in_client}
         return calls.awaits_client(part, names)
 
+    def as_allowed(self, call: Part, answered: Part) -> Part | None:
+        """What an untrusted client's answer comes to. `None` if it is not the client's to give."""
+        if call["state"] == APPROVAL_REQUESTED:
+            if answered["state"] == OUTPUT_ERROR:
+                # The npm client's way to reject with a reason. It must not read as the tool's own.
+                reason = answered["errorText"]
+                return calls.with_approval(call, False, None if reason == calls.DENIED else reason)
+            return None if answered["state"] == OUTPUT_AVAILABLE else answered
+        is_clients = call["state"] == INPUT_AVAILABLE and self.awaits_client(call)
+        # Approving it would have the server run whatever tool has that name by then.
+        return answered if is_clients and answered["state"] != APPROVAL_RESPONDED else None
+
     def has_pending_interaction(self) -> bool:
         store = self._store
         messages = [store.run.fold.message()] if store.run else []
@@ -199,6 +217,12 @@ class Answers:
         # An earlier message's approved call may be running now, and its own result comes first.
         is_running = store.run is not None and store.run.runs_earlier_call(message.id, call_id)
         answered = None if is_running else answer(message.parts[index])
+        if answered is not None and sender is not None and not trusts_clients(store.ctx):
+            call = message.parts[index]
+            if (answered := self.as_allowed(call, answered)) is None:
+                log_refusal(store.ctx, Refusal.ANSWER, tool_name(call))
+                text = f"The call of {tool_name(call)} is not waiting for that answer."
+                raise AnswerRefusedError(text, call_id)
         if answered is None:
             store.listeners.tell(
                 Listener.message_updated, message

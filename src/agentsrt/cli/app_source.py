@@ -6,7 +6,7 @@ import linecache
 import os
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -20,7 +20,8 @@ _SPARE_MODULE_NAME = "__app__"
 
 
 class AppSource:
-    def __init__(self, target: str) -> None:
+    def __init__(self, target: str, on_load: Callable[[App], None] = lambda app: None) -> None:
+        self._on_load = on_load
         self._location, self._attribute = _split(target)
         self._loaded_before = set(sys.modules)
         self._file = _file_at(self._location)
@@ -38,7 +39,8 @@ class AppSource:
             module = self._import()
         except (Exception, SystemExit) as error:
             raise CommandError(self._explain(error)) from None
-        return self._app_in(module)
+        self._on_load(app := self._app_in(module))
+        return app
 
     @contextmanager
     def load_afresh(self, changed: Iterable[Path]) -> Iterator[App]:

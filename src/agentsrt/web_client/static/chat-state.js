@@ -142,7 +142,8 @@ export class ChatState {
         if (resume.phase === "idle") this.#isRecovering = false;
         return this.#releaseStream();
       case frames.MESSAGES:
-        if (resume.answers < this.#clearedBy) return; // It was sent before our clear arrived.
+        // It was sent before our clear arrived, unless it is the answer to one that was refused.
+        if (resume.answers < this.#clearedBy && !frame.connect) return;
         transcript.replaceAll(toMessages(frame.messages));
         return resume.gotHistory();
       case frames.MESSAGE_UPDATED:
