@@ -10,8 +10,10 @@ from agentsrt.agents.chat.messages.message import (
     APPROVAL_REQUESTED,
     INPUT_AVAILABLE,
     MAX_VALUE_DEPTH,
+    Message,
 )
 from agentsrt.agents.chat.results import ClientTool
+from agentsrt.agents.trust import Refusal, log_refusal
 from agentsrt.channels.hub import Hub
 from agentsrt.channels.sockets import ChannelSocket
 from agentsrt.channels.turns import ChannelTurn
@@ -59,7 +61,7 @@ def _apply(
             hub.send_message(
                 conversation_id,
                 event.event_id,
-                from_user(event.message),
+                _users_message(hub, event.message),
                 socket.identity,
                 checked_tools(tools),
                 socket.id,
@@ -79,6 +81,14 @@ def _apply(
                 raise ValueError("A reset keeps nothing. Send the handoff as the next message.")
             hub.conversation(conversation_id).clear_messages()
     return created
+
+
+def _users_message(hub: Hub, given: frames.UserMessage) -> Message:
+    try:
+        return from_user(given)
+    except ValueError:
+        log_refusal(hub.ctx, Refusal.PART)
+        raise
 
 
 def _turn(hub: Hub, conversation_id: str, turn_id: str) -> ChannelTurn:
@@ -105,6 +115,7 @@ def _give_result(
         raise ValueError("Only whoever started a turn runs its client tools.")
     waiting = [call for call in hub.open_calls(turn) if call["state"] == INPUT_AVAILABLE]
     if all(call["toolCallId"] != event.tool_call_id for call in waiting):
+        log_refusal(hub.ctx, Refusal.ANSWER)
         raise ValueError("The turn is not waiting for that result.")
     result = event.result
     wire.check_depth(result.output, "A tool's output", MAX_VALUE_DEPTH)

@@ -141,7 +141,7 @@ class ChatProtocol:
 
     def _request(self, connection: Connection, frame: wire.Frame) -> None:
         request = frames.chat_request(frame)
-        if request.id in self._store.state.now.ended_requests:
+        if self._has_ended(request.id):
             connection.send(self._browsers.snapshot())
             self._browsers.handshake.ack(connection, request.id)
             return
@@ -150,6 +150,17 @@ class ChatProtocol:
             request, was_overruled = vetted_request(self._engine, request)
         if not self._engine.intake.submit(request, connection) or was_overruled:
             connection.send(self._browsers.snapshot())
+
+    def _has_ended(self, request_id: str) -> bool:
+        store = self._store
+        if request_id in store.state.now.ended_requests:
+            return True
+        # A turn under a submission's id would replace the outcome that the app reads from it.
+        return (
+            not self._trusts
+            and store.queue.find(request_id) is None
+            and store.records.submission_of(store.id, request_id) is not None
+        )
 
     def _cancel(self, connection: Connection, frame: wire.Frame) -> None:
         self._engine.abort(frames.parsed(frame, frames.WithId).id)

@@ -76,7 +76,7 @@ export default {
     await viewer.settles(...lines);
     await viewer.turn("hello");
     await viewer.settles(...lines);
-    kit.assert.equal(viewer.chat.error?.message, "Connection is readonly");
+    await kit.eventually(() => kit.assert.equal(viewer.chat.error?.message, "Connection is readonly"));
     kit.assert.deepEqual([toolStates(await chat.stores(...lines)), till.calls.length], [["approval-requested"], 0]);
   },
 };
