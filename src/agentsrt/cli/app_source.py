@@ -6,7 +6,7 @@ import linecache
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -20,8 +20,7 @@ _SPARE_MODULE_NAME = "__app__"
 
 
 class AppSource:
-    def __init__(self, target: str, on_load: Callable[[App], None] = lambda app: None) -> None:
-        self._on_load = on_load
+    def __init__(self, target: str) -> None:
         self._location, self._attribute = _split(target)
         self._loaded_before = set(sys.modules)
         self._file = _file_at(self._location)
@@ -39,8 +38,7 @@ class AppSource:
             module = self._import()
         except (Exception, SystemExit) as error:
             raise CommandError(self._explain(error)) from None
-        self._on_load(app := self._app_in(module))
-        return app
+        return self._app_in(module)
 
     @contextmanager
     def load_afresh(self, changed: Iterable[Path]) -> Iterator[App]:

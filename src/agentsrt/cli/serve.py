@@ -3,7 +3,6 @@
 import os
 import random
 import resource
-from functools import partial
 from pathlib import Path
 
 import click
@@ -86,7 +85,6 @@ def serve(
         from agentsrt.cli.cluster_options import read_cluster_options
         from agentsrt.cli.env_file import load_env_file
         from agentsrt.cli.errors import CommandError
-        from agentsrt.cli.exposure import warn_if_exposed
         from agentsrt.cli.output import start_output
         from agentsrt.cli.serving import Options, serve_until_signalled
         from agentsrt.runtime.errors import DataFolderError
@@ -109,8 +107,7 @@ def serve(
         os.environ["AGENTSRT_HAS_CONSOLE"] = "1" if options.console else ""
         _check_public_url()
         _raise_open_file_limit()
-        source = AppSource(app, on_load=partial(warn_if_exposed, output, options.host))
-        serve_until_signalled(source, options, output)
+        serve_until_signalled(AppSource(app), options, output)
     except (CommandError, DataFolderError) as error:
         output.error("server:failed", str(error))
         raise SystemExit(1) from None
