@@ -9,6 +9,7 @@ from starlette.requests import Request
 
 from agentsrt.runtime.calls.copying import pack, unpack
 from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.sockets import Socket
 from agentsrt.runtime.web_socket import WebSocket, send_to_all
 
 
@@ -106,7 +107,8 @@ def send_to(connections: Iterable[Connection], message: str | bytes) -> None:
 class Connections:
     def __init__(self, ctx: ActorContext) -> None:
         self._ctx = ctx
-        self._known: dict[WebSocket, Connection] = {}
+        self._known: dict[Socket, Connection] = {}
+        """By the runtime's socket, which is far quicker to look up. A broadcast looks up each."""
 
     def can_remember(self, request: Request, connection_id: str) -> bool:
         details = pack(_Details(connection_id, str(request.url)))
@@ -119,19 +121,19 @@ class Connections:
         connection = Connection(socket, _Details(connection_id, str(request.url)))
         connection._change()
         if socket.is_open:
-            self._known[socket] = connection
+            self._known[socket._socket] = connection
         return connection
 
     def of(self, socket: WebSocket) -> Connection | None:
         """`None` for a channel's socket, or one that was accepted only to be refused."""
-        if (connection := self._known.get(socket)) is None:
+        if (connection := self._known.get(socket._socket)) is None:
             details = socket.deserialize_attachment(_Details | dict[str, Any])
             if isinstance(details, _Details):
-                connection = self._known[socket] = Connection(socket, details)
+                connection = self._known[socket._socket] = Connection(socket, details)
         return connection
 
     def forget(self, socket: WebSocket) -> None:
-        self._known.pop(socket, None)
+        self._known.pop(socket._socket, None)
 
     def open(self, tag: str | None = None) -> list[Connection]:
         return [each for socket in self._ctx.get_web_sockets(tag) if (each := self.of(socket))]

@@ -16,7 +16,7 @@ from agentsrt.runtime.aio.crossing import app_library, await_trio, call_app, ite
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.sockets import Socket
-from agentsrt.runtime.waiting import Reply
+from agentsrt.runtime.waiting import Nudge, Reply
 
 if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 SOCKET_KEY = "agentsrt.socket"
 """In the scope of a request that asks for a WebSocket. Its type is still "http"."""
 STREAM_BUFFER_CHUNKS = 16
+STREAM_BUFFER_BYTES = 256 * 1024
+"""With more than this unread, the body's generator is not asked for its next chunk."""
 
 Chunk = str | bytes | memoryview
 
@@ -66,10 +68,16 @@ def _relayed(instance: Instance, response: Response, scope: Scope) -> StreamingR
     produced: Reply[None] = Reply(sender.close)
     handlers_context = copy_context()
 
+    unread, taken = 0, Nudge()
+
     async def forward(chunk: Chunk) -> None:
+        nonlocal unread
         await instance.pass_gate()
+        unread += len(chunk)
         with trio.move_on_after(instance.settings.slow_reader_timeout) as patience:
             await sender.send(chunk)
+            while unread > STREAM_BUFFER_BYTES:
+                await taken.wait()
         if patience.cancelled_caught:
             raise ConnectionLostError()
 
@@ -95,9 +103,16 @@ def _relayed(instance: Instance, response: Response, scope: Scope) -> StreamingR
                 if isinstance(body, AsyncGenerator):
                     await body.aclose()
 
+    async def take() -> Chunk | None:
+        nonlocal unread
+        if (chunk := await anext(receiver, None)) is not None:
+            unread -= len(chunk)
+            taken.give()
+        return chunk
+
     async def consume() -> AsyncIterator[Chunk]:
         try:
-            while (chunk := await await_trio(anext(receiver, None))) is not None:
+            while (chunk := await await_trio(take())) is not None:
                 yield chunk
         finally:
             wanted.cancel()

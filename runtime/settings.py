@@ -57,6 +57,18 @@ class Settings:
     """A WebSocket message, a request body, or a call's arguments or result."""
     max_outbox_bytes: int = 32 * MIB
     """Output that one socket has yet to take."""
+    max_buffered_bytes: int = 512 * MIB
+    """All that the server holds on its way to or from clients. The default grows to fit one
+    connection, if `max_message_bytes` or `max_outbox_bytes` allow that more."""
+    max_client_connections: int | None = None
+    """Connections that one client address may have open."""
+    max_client_rate: float | None = None
+    """WebSocket messages and HTTP requests a second from one client address."""
+    max_client_burst: int | None = None
+    """How many of those may come at once. By default two seconds' worth, and at least 20."""
+    trusted_proxies: int | None = None
+    """How many proxies stand before the server, each of which appends to X-Forwarded-For. `None`
+    is like 0, but warns when a request seems to have come through one."""
     max_sockets: int = 32_768
     max_socket_tags: int = 10
     max_tag_length: int = 256
@@ -75,8 +87,14 @@ class Settings:
             value = getattr(self, field.name)
             if value is None and field.default is None:
                 continue
-            lowest = "0 or more" if field.name == "alarm_retries" else "above 0"
-            if not isinstance(value, int | float) or not (
-                value > 0 or (value == 0 and field.name == "alarm_retries")
-            ):
+            may_be_0 = field.name in ("alarm_retries", "trusted_proxies")
+            lowest = "0 or more" if may_be_0 else "above 0"
+            if not isinstance(value, int | float) or not (value > 0 or (value == 0 and may_be_0)):
                 raise ValueError(f"Settings.{field.name} must be a number {lowest}, not {value!r}.")
+        for name in ("max_client_connections", "max_client_burst", "trusted_proxies"):
+            if isinstance(value := getattr(self, name), float):
+                raise ValueError(f"Settings.{name} must be a whole number, not {value!r}.")
+        if self.max_client_burst is not None and self.max_client_rate is None:
+            raise ValueError(
+                "Settings.max_client_burst does nothing alone. Set max_client_rate too."
+            )

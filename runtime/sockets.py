@@ -3,16 +3,20 @@
 A carrier makes a `Socket`, puts it in a request's scope and fetches. If `accepted` is then
 true it completes the handshake and, inside `lifetime`, feeds `received` and drains `outgoing`.
 However it ends, and also if it gives up before the handshake, it calls `ended`.
+
+A server's carrier also gives it the server's `Buffers`, and calls `written` after each batch
+and `release` at the very end.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 import trio
 
+from agentsrt.runtime.buffers import LARGE_BYTES, OVERLOADED, Account, Buffers, Share
 from agentsrt.runtime.waiting import Nudge
 
 NORMAL_CLOSURE = 1000
@@ -30,6 +34,8 @@ MAX_CHARACTER_BYTES = 4
 """One emoji makes Python keep every character of a text this wide."""
 FRAME_OVERHEAD_BYTES = 64
 """Counted against the outbox for each frame, so that empty ones fill it too."""
+SHARED_FRAME_BYTES = 16
+"""What a frame that other outboxes have too costs each one: two references."""
 
 
 class Close(msgspec.Struct, frozen=True):
@@ -38,6 +44,11 @@ class Close(msgspec.Struct, frozen=True):
 
 
 Outgoing = str | bytes | Close
+Shares = dict[object, Share[Any]]
+"""The forms that one broadcast has taken so far, by how they were encoded."""
+
+
+_NOTHING_TAKEN = (0, 0, None)
 
 
 def outbox_size(message: str | bytes) -> int:
@@ -54,7 +65,13 @@ class SocketOwner(Protocol):
 
 
 class Socket:
-    def __init__(self, max_outbox_bytes: int) -> None:
+    def __init__(
+        self,
+        max_outbox_bytes: int,
+        buffers: Buffers | None = None,
+        encode: Callable[[str | bytes], bytes] | None = None,
+    ) -> None:
+        """With `encode`, a large message is encoded once for all sockets, and leaves encoded."""
         self.owner: SocketOwner | None = None
         self.accepted = False
         self.tags: tuple[str, ...] = ()
@@ -65,6 +82,14 @@ class Socket:
         """Cancelled when the carrier must cut the connection with no closing handshake."""
         self.write_now: Callable[[], None] | None = None
         """A carrier that can write without waiting may set this. See `flush`."""
+        self.account = None if buffers is None else Account(buffers, self._drop)
+        self.on_drop: Callable[[], None] | None = None
+        """Tells the carrier to let go of what it holds, because the server's buffers are full."""
+        self._encode = encode
+        self._shares: list[Share[Any]] = []
+        self._own_bytes = 0
+        self._taken: tuple[int, int, object] = _NOTHING_TAKEN
+        """What the account has for the batch being written: held bytes, own bytes, and shares."""
         self._max_outbox_bytes = max_outbox_bytes
         self._outbox: list[Outgoing] = []
         self._outbox_bytes = 0
@@ -76,19 +101,53 @@ class Socket:
         if self.queue(message, outbox_size(message)):
             self._nudge.give()
 
-    def queue(self, message: str | bytes, size: int) -> bool:
-        """Returns true for the outbox's first message, and then the caller owes a `flush`."""
+    def queue(self, message: str | bytes, size: int, shares: Shares | None = None) -> bool:
+        """Returns true for the outbox's first message, and then the caller owes a `flush`.
+
+        A broadcast gives each of its sockets the same `shares`, which starts empty.
+        """
         if self._outbox_closed:
             return False
         # One huge frame, such as a long transcript, says nothing about the reader.
         if self._outbox_bytes - self._largest_frame > self._max_outbox_bytes:
             self.close(ABNORMAL_CLOSURE)  # One reader that has stopped must not hold memory.
             return False
-        self._outbox.append(message)
         self._outbox_bytes += size
         if size > self._largest_frame:
             self._largest_frame = size
+        if (account := self.account) is None:
+            self._outbox.append(message)
+        elif shares is None and size < LARGE_BYTES:
+            self._outbox.append(message)
+            self._own_bytes += size
+            account.add(size, size)
+        else:
+            share = shares.get(self._encode) if shares else None
+            share = share or self._share(account.buffers, message, size, shares)
+            self._outbox.append(share.data)
+            self._shares.append(share)
+            del share  # A drop must release it at once.
+            self._own_bytes += SHARED_FRAME_BYTES
+            account.add(size, SHARED_FRAME_BYTES)
         return len(self._outbox) == 1
+
+    def _share(
+        self, buffers: Buffers, message: Any, size: int, shares: Shares | None
+    ) -> Share[Any]:
+        if self._encode is not None and size >= LARGE_BYTES:
+            size = len(message := self._encode(message))
+        share = buffers.share(message, size)
+        if shares is not None:
+            shares[self._encode] = share
+        return share
+
+    def _drop(self) -> None:
+        self._outbox.clear()
+        self._shares, self._taken = [], _NOTHING_TAKEN
+        self._outbox_closed = False  # A goodbye that was queued must not hide the loss.
+        self.close(TRY_AGAIN_LATER, OVERLOADED)
+        if self.on_drop is not None:
+            self.on_drop()
 
     def flush(self) -> None:
         """No more is ready. The carrier writes it at once if it can, or else its task is woken."""
@@ -119,8 +178,31 @@ class Socket:
 
     def take_outgoing(self) -> list[Outgoing]:
         batch, self._outbox = self._outbox, []
-        self._outbox_bytes = self._largest_frame = 0
+        self._taken, self._shares = (self._outbox_bytes, self._own_bytes, self._shares), []
+        self._outbox_bytes = self._largest_frame = self._own_bytes = 0
         return batch
+
+    def written(self) -> None:
+        """The carrier holds nothing more of the batch that it took."""
+        held, own = self._taken[:2]
+        self._taken = _NOTHING_TAKEN
+        if self.account is not None:
+            self.account.add(-held, -own)
+
+    @property
+    def waiting_bytes(self) -> int:
+        return self._outbox_bytes
+
+    @property
+    def taken_bytes(self) -> int:
+        return self._taken[0]
+
+    def release(self) -> None:
+        """The carrier is done with it, closing handshake and all."""
+        self._outbox.clear()
+        self._shares, self._taken, self.on_drop = [], _NOTHING_TAKEN, None
+        if self.account is not None:
+            self.account.close()
 
     def received(self, message: str | bytes) -> None:
         if self.owner is not None and not self.closing:

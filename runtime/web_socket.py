@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 from starlette.requests import Request
 
 from agentsrt.runtime.aio.crossing import call_app
+from agentsrt.runtime.buffers import LARGE_BYTES
 from agentsrt.runtime.calls.copying import pack, unpack
 from agentsrt.runtime.errors import LimitError
 from agentsrt.runtime.requests import socket_of
-from agentsrt.runtime.sockets import NORMAL_CLOSURE, SENDABLE_CODES, Socket, outbox_size
+from agentsrt.runtime.sockets import NORMAL_CLOSURE, SENDABLE_CODES, Shares, Socket, outbox_size
 
 if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
@@ -78,11 +79,17 @@ def send_to_all(web_sockets: Sequence[WebSocket], message: str | bytes) -> None:
         raise TypeError(f"Send str or bytes, not {type(message).__name__}. Encode it first.")
     instance = web_sockets[0]._instance
     sockets = [each._socket for each in web_sockets if not each._socket.closing]
+    size = outbox_size(message)
+    if is_held := size >= LARGE_BYTES and bool(sockets) and not instance.output.is_open:
+        # Clients that connect during one sync are each sent the same state.
+        message = instance.web_sockets.at_gate.setdefault((type(message), message), message)
 
     def release() -> None:
-        size = outbox_size(message)
+        if is_held:
+            instance.web_sockets.at_gate.pop((type(message), message), None)
+        shares: Shares | None = {} if len(sockets) > 1 else None
         for socket in sockets:
-            if socket.queue(message, size):
+            if socket.queue(message, size, shares):
                 instance.output.after_releases(socket.flush)
 
     if sockets:
@@ -94,6 +101,8 @@ def send_to_all(web_sockets: Sequence[WebSocket], message: str | bytes) -> None:
 class WebSockets:
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
+        self.at_gate: dict[object, str | bytes] = {}
+        """One copy of each large message that waits for a sync."""
 
     def accept(self, request: Request, tags: Sequence[str]) -> WebSocket:
         instance = self._instance

@@ -1,59 +1,101 @@
 """A `RequestHandler` as an ASGI app, for hosts that run trio or asyncio in the runtime's thread."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 import trio
-from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
-from starlette.responses import PlainTextResponse, Response, StreamingResponse
+from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from agentsrt.runtime.aio.crossing import await_trio, in_trio_code
 from agentsrt.runtime.requests import make_request
-from agentsrt.runtime.server.asgi_socket import as_http_scope, carry_socket
+from agentsrt.runtime.server.asgi_socket import as_http_scope, carry_socket, paced, turn_away
+from agentsrt.runtime.server.clients import Visit
 from agentsrt.runtime.server.handler import RequestHandler
+from agentsrt.runtime.server.metered import MeteredResponse, closing, head_of, overloaded, read_body
 from agentsrt.runtime.server.responses import close_body, write_body
-from agentsrt.runtime.settings import Settings
-
-_MAX_LENGTH_DIGITS = 20
+from agentsrt.runtime.server.traffic import Traffic, is_probe
 
 
 class HandlerAsgi:
-    def __init__(self, handler: RequestHandler) -> None:
+    """Our own server also gives the visit of the TCP connection, and a way to cut that."""
+
+    def __init__(
+        self,
+        handler: RequestHandler,
+        traffic: Traffic | None = None,
+        connection: Visit | None = None,
+        cut: Callable[[], None] | None = None,
+    ) -> None:
         self._handler = handler
+        self._traffic = traffic or Traffic(handler.settings)
+        self._connection = connection
+        self._cut = cut
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        handler = self._handler
         if scope["type"] == "lifespan":
             await _answer_lifespan(receive, send)
         elif not in_trio_code():
             from agentsrt.runtime.aio.app_task import call
 
             await await_trio(self(scope, partial(call, receive), partial(call, send)))
-        elif not handler.is_for_actor(request_scope := as_http_scope(scope)):
-            await handler.own_routes(scope, receive, send)
-        elif scope["type"] == "websocket":
-            await carry_socket(handler, request_scope, receive, send)
         else:
-            with suppress(ClientDisconnect):
-                await self._answer(request_scope, receive, send)
+            await self._admit(scope, receive, send)
 
-    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body = await _read_body(scope, receive, self._handler.settings)
-        if isinstance(body, Response):
-            await _send_whole(body, send)
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        handler, request = self._handler, as_http_scope(scope)
+        is_for_actor, is_socket = handler.is_for_actor(request), scope["type"] == "websocket"
+        if not is_for_actor and is_probe(scope):
+            await handler.own_routes(scope, receive, send)
             return
-        response = await self._handler.fetch(make_request(scope, body))
+        visit = self._traffic.visit(request, self._connection)
+        try:
+            if visit is not None and (refusal := visit.refusal(request)) is not None:
+                if is_socket:
+                    await turn_away(request, refusal, receive, send)
+                else:
+                    refusal = refusal if visit.has_place else closing(refusal, scope)
+                    await refusal(scope, receive, send)
+            elif is_socket and is_for_actor:
+                await carry_socket(handler, self._traffic, request, paced(receive, visit), send)
+            elif is_socket:
+                await handler.own_routes(scope, paced(receive, visit), send)
+            else:
+                answer = MeteredResponse(send, self._traffic.buffers, self._cut)
+                with answer.account, answer.scope:
+                    if is_for_actor:
+                        with suppress(ClientDisconnect):
+                            await self._answer(request, receive, answer)
+                    else:
+                        await handler.own_routes(scope, receive, answer.send)
+                if answer.owes_refusal:
+                    await closing(overloaded(), scope)(scope, receive, send)
+        finally:
+            if visit is not None and visit is not self._connection:
+                visit.leave()
+
+    async def _answer(self, scope: Scope, receive: Receive, answer: MeteredResponse) -> None:
+        response = await self._fetch(scope, receive)
+        if not isinstance(response, StreamingResponse) and hasattr(response, "body"):
+            sending = answer.send_whole(response)
+            del response  # Its body may be swapped for an equal one that is shared.
+            await sending
+            return
         try:
             if isinstance(response, StreamingResponse):
-                await _send_streamed(response, scope, receive, send)
-            elif hasattr(response, "body"):
-                await _send_whole(response, send)
+                await _send_streamed(response, scope, receive, answer.send)
             else:  # Such as a FileResponse, which alone knows how to send itself.
-                await response(scope, receive, send)
+                await response(scope, receive, answer.send)
         finally:
             await close_body(response)
+
+    async def _fetch(self, scope: Scope, receive: Receive) -> Response:
+        body = await read_body(scope, receive, self._handler.settings, self._traffic.buffers)
+        if isinstance(body, Response):
+            return body
+        return await self._handler.fetch(make_request(scope, body))
 
 
 async def _answer_lifespan(receive: Receive, send: Send) -> None:
@@ -61,45 +103,6 @@ async def _answer_lifespan(receive: Receive, send: Send) -> None:
     await send({"type": "lifespan.startup.complete"})
     await receive()
     await send({"type": "lifespan.shutdown.complete"})
-
-
-async def _read_body(scope: Scope, receive: Receive, settings: Settings) -> bytes | Response:
-    """The body, or the response that refuses it."""
-    limit = settings.max_message_bytes
-    too_large = _declared_length(scope) > limit
-    body = bytearray()
-    while not too_large:
-        with trio.move_on_after(settings.slow_reader_timeout) as patience:
-            message = await receive()
-        if patience.cancelled_caught:
-            return _refusal(408, "The request's body stopped arriving.", scope)
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        body += message.get("body", b"")
-        too_large = len(body) > limit
-        if not too_large and not message.get("more_body"):
-            return bytes(body)
-    return _refusal(413, f"A request's body may take {limit} bytes. Send it in pieces.", scope)
-
-
-def _declared_length(scope: Scope) -> int:
-    length = Headers(raw=list(scope["headers"])).get("content-length", "")
-    return int(length[:_MAX_LENGTH_DIGITS]) if length.isdecimal() else 0
-
-
-def _refusal(status: int, text: str, scope: Scope) -> Response:
-    is_http_1 = scope.get("http_version", "1.1").startswith("1")
-    return PlainTextResponse(text, status, {"connection": "close"} if is_http_1 else None)
-
-
-async def _send_head(response: Response, send: Send) -> None:
-    status, headers = response.status_code, response.raw_headers
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-
-
-async def _send_whole(response: Response, send: Send) -> None:
-    await _send_head(response, send)
-    await send({"type": "http.response.body", "body": bytes(response.body)})
 
 
 async def _send_streamed(response: Response, scope: Scope, receive: Receive, send: Send) -> None:
@@ -113,7 +116,7 @@ async def _send_streamed(response: Response, scope: Scope, receive: Receive, sen
             pass
         nursery.cancel_scope.cancel()
 
-    await _send_head(response, send)
+    await send(head_of(response))
     failure: Exception | None = None
     is_complete = False
     async with trio.open_nursery() as nursery:

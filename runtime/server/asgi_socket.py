@@ -1,19 +1,24 @@
 """Carries an actor's WebSocket over an ASGI host, which does the framing and the pings."""
 
 from contextlib import suppress
+from functools import partial
 from urllib.parse import quote
 
 import trio
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
+from agentsrt.runtime.buffers import OVERLOADED
+from agentsrt.runtime.errors import OverloadedError
 from agentsrt.runtime.requests import SOCKET_KEY, make_request
 from agentsrt.runtime.server import responses
+from agentsrt.runtime.server.clients import Visit
 from agentsrt.runtime.server.frames import NO_STATUS, size_of, too_big
 from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.pump import CLOSE_TIMEOUT
+from agentsrt.runtime.server.traffic import Traffic
 from agentsrt.runtime.settings import Settings
-from agentsrt.runtime.sockets import Close, Outgoing, Socket
+from agentsrt.runtime.sockets import TRY_AGAIN_LATER, Close, Outgoing, Socket
 
 _HTTP_SCHEMES = {"ws": "http", "wss": "https"}
 
@@ -27,10 +32,42 @@ def as_http_scope(scope: Scope) -> Scope:
     return request
 
 
-async def carry_socket(handler: RequestHandler, scope: Scope, receive: Receive, send: Send) -> None:
+def paced(receive: Receive, visit: Visit | None) -> Receive:
+    """While a message waits for its turn, no more are taken from the host."""
+    if visit is None:
+        return receive
+    early: list[Message] = []
+
+    async def receive_in_turn() -> Message:
+        if not early:  # A call that was cancelled while it waited has left its message.
+            early.append(await receive())
+            if early[0]["type"] == "websocket.receive":
+                await visit.pace()
+        return early.pop()
+
+    return receive_in_turn
+
+
+async def turn_away(scope: Scope, refusal: Response, receive: Receive, send: Send) -> None:
     if (await receive())["type"] != "websocket.connect":
         return
-    socket = Socket(handler.settings.max_outbox_bytes)
+    if _can_respond(scope):
+        await _refuse(refusal, send)
+    else:  # The host's bare 403 would not say that a later try may succeed.
+        await send({"type": "websocket.accept"})
+        await send(_as_event(Close(TRY_AGAIN_LATER, bytes(refusal.body).decode())))
+
+
+def _can_respond(scope: Scope) -> bool:
+    return "websocket.http.response" in (scope.get("extensions") or {})
+
+
+async def carry_socket(
+    handler: RequestHandler, traffic: Traffic, scope: Scope, receive: Receive, send: Send
+) -> None:
+    if (await receive())["type"] != "websocket.connect":
+        return
+    socket = Socket(handler.settings.max_outbox_bytes, traffic.buffers)
     try:
         await _answer(handler, scope, socket, send)
         if socket.accepted:
@@ -38,6 +75,7 @@ async def carry_socket(handler: RequestHandler, scope: Scope, receive: Receive, 
                 await _Relay(socket, receive, send, handler.settings).run()
     finally:
         socket.ended()
+        socket.release()
 
 
 async def _answer(handler: RequestHandler, scope: Scope, socket: Socket, send: Send) -> None:
@@ -47,7 +85,7 @@ async def _answer(handler: RequestHandler, scope: Scope, socket: Socket, send: S
             subprotocol = responses.chosen_subprotocol(scope, response)
             headers = responses.handshake_headers(response)
             await send({"type": "websocket.accept", "subprotocol": subprotocol, "headers": headers})
-        elif "websocket.http.response" in (scope.get("extensions") or {}):
+        elif _can_respond(scope):
             await _refuse(response, send)
         else:
             await send({"type": "websocket.close"})  # The host answers 403.
@@ -73,9 +111,11 @@ class _Relay:
         self._settings = settings
         self._close: Close | None = None
         self._error: Exception | None = None
+        self._is_sending = False
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
+            self._socket.on_drop = partial(self._drop, nursery.cancel_scope)
             nursery.start_soon(self._write, nursery.cancel_scope)
             await self._read()
             nursery.cancel_scope.cancel()
@@ -99,15 +139,41 @@ class _Relay:
     async def _write(self, relay: trio.CancelScope) -> None:
         with suppress(OSError, RuntimeError):  # How hosts say that the peer has left.
             while self._close is None:
-                for item in await self._socket.outgoing():
-                    if isinstance(item, Close):
-                        self._close = item  # Hosts differ in the code that they report back.
-                    with trio.move_on_after(self._settings.slow_reader_timeout) as patience:
-                        await self._send(_as_event(item))
-                    if patience.cancelled_caught:
-                        relay.cancel()  # Returning is all that ASGI offers to drop a connection.
-                        return
+                if not await self._send_batch(await self._socket.outgoing()):
+                    relay.cancel()  # Returning is all that ASGI offers to drop a connection.
+                    return
+                self._socket.written()
         relay.deadline = trio.current_time() + CLOSE_TIMEOUT
+
+    async def _send_batch(self, batch: list[Outgoing]) -> bool:
+        account, copied = self._socket.account, 0
+        assert account is not None
+        self._is_sending = True
+        account.moved(0)
+        for item in batch:
+            if isinstance(item, Close):
+                self._close = item  # Hosts differ in the code that they report back.
+            size = 0 if isinstance(item, Close) else len(item)
+            # The host makes a copy, and may keep it until it takes the next message.
+            account.add(size, size)
+            if account.was_dropped and not isinstance(item, Close):
+                return False
+            with trio.move_on_after(self._settings.slow_reader_timeout) as patience:
+                await self._send(_as_event(item))
+            if patience.cancelled_caught:
+                return False
+            account.moved(size)
+            account.add(-copied, -copied)
+            copied = size
+        account.add(-copied, -copied)
+        self._is_sending = False
+        return True
+
+    def _drop(self, relay: trio.CancelScope) -> None:
+        self._error = OverloadedError(OVERLOADED)
+        if self._is_sending:  # Otherwise the close is next, and the peer may yet get it.
+            self._close = Close(TRY_AGAIN_LATER, OVERLOADED)
+            relay.cancel()
 
 
 def _as_event(item: Outgoing) -> Message:

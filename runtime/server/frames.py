@@ -11,7 +11,7 @@ from functools import cache
 import msgspec
 
 from agentsrt.runtime.errors import LimitError
-from agentsrt.runtime.sockets import MESSAGE_TOO_BIG, SENDABLE_CODES, Close, Outgoing
+from agentsrt.runtime.sockets import MESSAGE_TOO_BIG, SENDABLE_CODES, Close, Outgoing, outbox_size
 
 NO_STATUS = 1005
 """Never sent: it stands for a close frame that has no code."""
@@ -81,6 +81,14 @@ class FrameReader:
         self._kind: int | None = None
         self._partial = bytearray()
 
+    @property
+    def held_bytes(self) -> int:
+        """Of a message that is not whole yet."""
+        return len(self._partial)
+
+    def discard(self) -> None:
+        self._partial.clear()
+
     def read(self, data: bytes) -> Iterator[Incoming]:
         """Do not call it again after a `Close` or a `Violation`."""
         data, at = self._unread + data, 0
@@ -95,7 +103,7 @@ class FrameReader:
                 if (item := self._take(payload)) is not None:
                     yield item
         except _Refused as refused:
-            self._partial.clear()
+            self.discard()
             yield refused.violation
         self._unread = data[at:]
 
@@ -182,11 +190,21 @@ def _close_from(payload: bytes) -> Close:
     return Close(code, _text_from(payload[2:]))
 
 
+class Encoded(bytes):
+    """A whole frame, in the place of a large message in an outbox."""
+
+    __slots__ = ()
+
+
+def encode_ahead(message: str | bytes) -> Encoded:
+    return Encoded(encode(message))
+
+
 def encode(item: Outgoing) -> bytes:
     if isinstance(item, str):
         return _frame(_TEXT, item.encode())
     if isinstance(item, bytes):
-        return _frame(_BINARY, item)
+        return item if isinstance(item, Encoded) else _frame(_BINARY, item)
     if item.code == NO_STATUS:
         return _frame(_CLOSE, b"")
     return _frame(_CLOSE, struct.pack("!H", item.code) + item.reason.encode())
@@ -199,12 +217,29 @@ class BatchEncoder:
         self._latest: tuple[list[Outgoing], bytes] = ([], b"")
 
     def encode(self, batch: list[Outgoing]) -> bytes:
+        """For a batch with no `Encoded` frame, which could equal a binary message."""
         known, data = self._latest
         if batch != known:
             data = b"".join(map(encode, batch))
             if len(data) <= MAX_SHARED_BATCH_BYTES:
                 self._latest = (batch, data)
         return data
+
+    def pieces(self, batch: list[Outgoing]) -> Iterator[bytes]:
+        """Whole frames, a few at a time, so that a stalled reader costs no copy of its batch."""
+        run: list[Outgoing] = []
+        size = 0
+        for item in batch:
+            if run and (isinstance(item, Encoded) or size > MAX_SHARED_BATCH_BYTES):
+                yield self.encode(run)
+                run, size = [], 0
+            if isinstance(item, Encoded):
+                yield item
+            else:
+                run.append(item)
+                size += 0 if isinstance(item, Close) else outbox_size(item)
+        if run:
+            yield self.encode(run)
 
 
 def ping() -> bytes:

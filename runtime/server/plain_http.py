@@ -1,5 +1,6 @@
 """Hypercorn, run on one of our connections, and kept from waiting on it for ever."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import h11
@@ -10,11 +11,14 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from starlette.types import Message, Receive, Scope, Send
 
+from agentsrt.runtime.buffers import Account
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.server.asgi import HandlerAsgi
 from agentsrt.runtime.server.asgi_socket import as_http_scope
+from agentsrt.runtime.server.clients import Visit
 from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.parser import RequestParser
+from agentsrt.runtime.server.traffic import Traffic
 from agentsrt.runtime.server.upgrade import carry_upgrade, is_upgrade
 from agentsrt.runtime.server.wire import Wire
 
@@ -27,8 +31,9 @@ _ALREADY_ANSWERED = ("can't handle event type", "Can't send data when our state 
 
 
 class HttpCarrier:
-    def __init__(self, handler: RequestHandler) -> None:
+    def __init__(self, handler: RequestHandler, traffic: Traffic) -> None:
         self._handler = handler
+        self._traffic = traffic
         self._context = WorkerContext(max_requests=None)
         self._config = config = Config()
         config.accesslog = config.errorlog = None
@@ -39,16 +44,18 @@ class HttpCarrier:
     async def close_idle_connections(self) -> None:
         await self._context.terminated.set()
 
-    async def carry(self, wire: Wire) -> None:
+    async def carry(self, wire: Wire, visit: Visit | None) -> None:
         async with trio.open_nursery() as nursery:
-            connection = _Connection(self._handler, wire, nursery)
+            connection = _Connection(self._handler, self._traffic, wire, visit, nursery)
             app, stream = ASGIWrapper(cast(Any, connection.answer)), cast(Any, connection)
             server = _Http1Server(app, self._config, self._context, {}, stream)
+            connection.unfinished_bytes = server.unfinished_bytes
             nursery.start_soon(server.run_until_confused, nursery.cancel_scope)
             try:
                 await trio.sleep_forever()
             finally:
                 connection.detach()  # Hypercorn shields its writes from cancellation.
+                connection.close_account()
         await wire.linger()
 
 
@@ -59,6 +66,11 @@ class _Http1Server(TCPServer):
             await self.run()
         except* (h11.ProtocolError, UnicodeDecodeError):
             connection.cancel()
+
+    def unfinished_bytes(self) -> int:
+        """Of a WebSocket message that is not whole yet."""
+        stream = cast(Any, self.protocol.protocol).stream
+        return 0 if stream is None else int(stream.buffer.length)
 
     async def _read_data(self) -> None:
         protocol = cast(Any, self.protocol.protocol)
@@ -78,16 +90,32 @@ class _Connection:
     It cancels `nursery` once the stream is done with and no request is being handled.
     """
 
-    def __init__(self, handler: RequestHandler, wire: Wire, nursery: trio.Nursery) -> None:
+    def __init__(
+        self,
+        handler: RequestHandler,
+        traffic: Traffic,
+        wire: Wire,
+        visit: Visit | None,
+        nursery: trio.Nursery,
+    ) -> None:
         self.socket = wire.socket
         self._handler = handler
+        self._traffic = traffic
         self._wire = wire
+        self._visit = visit
+        self.unfinished_bytes: Callable[[], int] = lambda: 0
+        self._account: Account | None = None
+        """While one of the app's own routes has a WebSocket here, which Hypercorn reads."""
         self._nursery = nursery
         self._handlers = 0
         self._finished = False
         self._detached = False
 
     async def receive_some(self, max_bytes: int) -> bytes:
+        if (account := self._account) is not None:
+            change = self.unfinished_bytes() - account.held
+            account.moved(max(change, 0))
+            account.add(change, change)
         data = b"" if self._detached else await self._wire.receive()
         if not data:
             self._finish()
@@ -125,10 +153,13 @@ class _Connection:
         try:
             if scope["type"] == "websocket" and self._is_ours(upgrade := as_http_scope(scope)):
                 self.detach()  # A reused connection's socket gets the same pump as any other.
-                await carry_upgrade(self._handler, self._wire, upgrade)
+                await carry_upgrade(self._handler, self._traffic, self._wire, upgrade, self._visit)
                 self._wire.close()
             else:
-                await HandlerAsgi(self._handler)(scope, exchange.receive, exchange.send)
+                if scope["type"] == "websocket":
+                    self._account = Account(self._traffic.buffers, self._wire.cut)
+                app = HandlerAsgi(self._handler, self._traffic, self._visit, self._wire.cut)
+                await app(scope, exchange.receive, exchange.send)
         except Exception as error:
             log_error("server:error", error)
             if exchange.is_mid_response and scope["http_version"] != "1.1":
@@ -138,6 +169,10 @@ class _Connection:
             self._handlers -= 1
             if self._finished:
                 self._finish()
+
+    def close_account(self) -> None:
+        if self._account is not None:
+            self._account.close()
 
     def _is_ours(self, scope: Scope) -> bool:
         return is_upgrade(scope) and self._handler.is_for_actor(scope)

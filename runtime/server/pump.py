@@ -5,11 +5,14 @@ from collections import deque
 
 import trio
 
+from agentsrt.runtime.buffers import LARGE_BYTES, OVERLOADED
+from agentsrt.runtime.errors import OverloadedError
 from agentsrt.runtime.server import frames
+from agentsrt.runtime.server.clients import Visit
 from agentsrt.runtime.server.frames import FrameReader, Ping, Violation
 from agentsrt.runtime.server.wire import Wire
 from agentsrt.runtime.settings import Settings
-from agentsrt.runtime.sockets import Close, Socket
+from agentsrt.runtime.sockets import TRY_AGAIN_LATER, Close, Outgoing, Socket
 
 CLOSE_TIMEOUT = 2.0
 """How long the closing handshake may take, from the first close frame."""
@@ -22,9 +25,14 @@ _batches = frames.BatchEncoder()
 
 
 class Pump:
-    def __init__(self, wire: Wire, socket: Socket, settings: Settings) -> None:
+    def __init__(
+        self, wire: Wire, socket: Socket, settings: Settings, visit: Visit | None = None
+    ) -> None:
         self._wire = wire
         self._socket = socket
+        self._visit = visit
+        self._account = socket.account
+        self._unfinished_bytes = 0
         self._ping_interval = settings.ping_interval
         self._reader = FrameReader(settings.max_message_bytes)
         self._control: deque[bytes] | None = None
@@ -38,6 +46,8 @@ class Pump:
                 ending = await self._read()
             finally:
                 self._socket.write_now = None  # It needs the nursery, which is about to close.
+            self._reader.discard()
+            self._count_unfinished(0)
             match ending:
                 case Close() as close:
                     self._socket.ended(close.code, close.reason)
@@ -51,19 +61,50 @@ class Pump:
 
     async def _read(self) -> Close | Violation | None:
         """Until the peer closes, breaks a rule or vanishes."""
-        while True:
+        self._socket.on_drop = self._drop
+        ending: Close | Violation | None
+        while (ending := self._dropped()) is None:
+            to_pace = b""
             # One timer serves many frames, which is far cheaper than moving it for each.
-            with trio.move_on_at(self._next_check()):
+            with trio.move_on_at(self._next_check()) as self._reading:
                 while data := await self._wire.receive():
+                    if self._visit is not None:
+                        to_pace = data
+                        break
                     if (ending := await self._deliver(data)) is not None:
                         return ending
                     del data
-                return None
-            if trio.current_time() >= self._next_check():
+                else:
+                    return self._dropped()
+            if to_pace:  # Outside the timer: while we hold a peer back, its silence is our doing.
+                with trio.CancelScope() as self._reading:
+                    if (ending := await self._deliver(to_pace)) is not None:
+                        return ending
+                self._wire.alive_at = trio.current_time()
+                del data
+            elif trio.current_time() >= self._next_check():
                 if self._pinged_at > self._wire.alive_at:
                     return None
                 self._pinged_at = trio.current_time()
                 self._send_control(frames.ping())
+        return ending
+
+    def _drop(self) -> None:
+        self._reading.cancel()
+        if self._wire.is_writing:
+            self._wire.cut()  # No close frame can follow half a frame.
+
+    def _dropped(self) -> Violation | None:
+        if self._account is None or not self._account.was_dropped:
+            return None
+        return Violation(Close(TRY_AGAIN_LATER, OVERLOADED), OverloadedError(OVERLOADED))
+
+    def _count_unfinished(self, arrived: int) -> None:
+        change = self._reader.held_bytes - self._unfinished_bytes
+        self._unfinished_bytes += change
+        if self._account is not None:
+            self._account.moved(arrived)
+            self._account.add(change, change)
 
     def _next_check(self) -> float:
         return max(self._wire.alive_at, self._pinged_at) + self._ping_interval
@@ -71,6 +112,8 @@ class Pump:
     async def _deliver(self, data: bytes) -> Close | Violation | None:
         self._socket.write_now = self._write_answer
         for count, item in enumerate(self._reader.read(data), start=1):
+            if self._visit and isinstance(item, (str, bytes, Ping)) and not self._socket.closing:
+                await self._visit.pace()
             if isinstance(item, (str, bytes)):
                 self._socket.received(item)
             elif isinstance(item, Ping):
@@ -80,6 +123,8 @@ class Pump:
             if count % FRAMES_PER_TURN == 0:
                 # Shielded, or the timer could strand the frames that are left.
                 await trio.lowlevel.cancel_shielded_checkpoint()
+        if self._unfinished_bytes or self._reader.held_bytes:
+            self._count_unfinished(len(data))
         return None
 
     def _write_answer(self) -> None:
@@ -88,8 +133,10 @@ class Pump:
         Only that one does: later frames gain more by sharing a system call.
         """
         self._socket.write_now = None
-        if not self._wire.is_writing:
+        is_busy = self._wire.is_writing or self._socket.taken_bytes
+        if not is_busy and self._socket.waiting_bytes < LARGE_BYTES:
             data = _batches.encode(self._socket.take_outgoing())
+            self._socket.written()
             if not self._wire.start_sending(data):
                 self._nursery.start_soon(self._send, b"")
 
@@ -99,11 +146,23 @@ class Pump:
             if self._close_sent:
                 return
             self._close_sent = is_last = isinstance(batch[-1], Close)
-            await self._send(_batches.encode(batch))
+            await self._send_batch(batch)
             del batch  # An idle socket must not hold on to its last messages.
             if is_last:
                 self._limit_closing()
                 return
+
+    async def _send_batch(self, batch: list[Outgoing]) -> None:
+        try:
+            if self._socket.taken_bytes < LARGE_BYTES:
+                await self._wire.send(_batches.encode(batch))
+            else:
+                # No name holds a piece, so the wire can swap it for an equal one that is shared.
+                for sending in map(self._wire.send, _batches.pieces(batch)):
+                    await sending
+        except trio.BrokenResourceError:
+            self._limit_closing()
+        self._socket.written()
 
     async def _say_goodbye(self, close: Close) -> None:
         self._limit_closing()

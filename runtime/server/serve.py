@@ -10,10 +10,12 @@ from starlette.types import Scope
 
 from agentsrt.runtime.capacity import Capacity
 from agentsrt.runtime.diagnostics.logs import log_error
+from agentsrt.runtime.server.clients import Visit
 from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.head import peek_request
 from agentsrt.runtime.server.open_files import OpenFiles
 from agentsrt.runtime.server.spare_memory import return_spare_memory
+from agentsrt.runtime.server.traffic import Traffic
 from agentsrt.runtime.server.upgrade import carry_upgrade, is_upgrade
 from agentsrt.runtime.server.wire import Wire
 
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 BACKLOG = 65_535
 """The kernel lowers it to its own limit."""
+SURPLUS_TIMEOUT = 2.0
+"""How long a connection beyond its client's bound has to show that it is a probe or a node."""
 _OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS}
 
 
@@ -44,6 +48,7 @@ async def serve(
     stop: trio.Event,
     links: Links | None = None,
     capacity: Capacity | None = None,
+    traffic: Traffic | None = None,
 ) -> None:
     """Once `stop` is set, close the listeners and idle connections, and wait for the others.
 
@@ -52,18 +57,25 @@ async def serve(
     async with trio.open_nursery() as nursery:
         if capacity is not None:
             nursery.start_soon(return_spare_memory, capacity)
-        await _Server(handler, stop, links, OpenFiles(capacity or Capacity(0))).run(listeners)
+        files, traffic = OpenFiles(capacity or Capacity(0)), traffic or Traffic(handler.settings)
+        await _Server(handler, stop, links, files, traffic).run(listeners)
         nursery.cancel_scope.cancel()
 
 
 class _Server:
     def __init__(
-        self, handler: RequestHandler, stop: trio.Event, links: Links | None, files: OpenFiles
+        self,
+        handler: RequestHandler,
+        stop: trio.Event,
+        links: Links | None,
+        files: OpenFiles,
+        traffic: Traffic,
     ) -> None:
         self._handler = handler
         self._links = links
         self._stop = stop
         self._files = files
+        self._traffic = traffic
         self._awaiting_request: set[trio.CancelScope] = set()
         self._http: HttpCarrier | None = None
         self._importing = trio.CapacityLimiter(1)  # Agents may have taken all the default threads.
@@ -99,19 +111,37 @@ class _Server:
                 self._connections.start_soon(self._carry, wire)
 
     async def _carry(self, wire: Wire) -> None:
+        visit = self._visit_of(wire)
         try:
-            await self._dispatch(wire)
+            if visit is None or visit.may_wait:
+                await self._dispatch(wire, visit)
+            else:
+                _turn_away(wire, visit)
         except Exception as error:  # One connection must not end the server.
             wire.cut()
             log_error("server:error", error)
         finally:
             wire.close()
             self._files.note_connections(-1)
+            if visit is not None:
+                visit.leave()
 
-    async def _dispatch(self, wire: Wire) -> None:
+    def _visit_of(self, wire: Wire) -> Visit | None:
+        if self._traffic.clients is None:
+            return None
+        try:
+            peer = wire.socket.getpeername()[0]
+        except OSError:
+            peer = ""
+        return self._traffic.clients.visit_from(peer)
+
+    async def _dispatch(self, wire: Wire, visit: Visit | None) -> None:
         if self._stop.is_set():
             return
-        with trio.move_on_after(self._handler.settings.slow_reader_timeout) as waiting:
+        patience = self._handler.settings.slow_reader_timeout
+        if visit is not None and not visit.has_place:
+            patience = min(patience, SURPLUS_TIMEOUT)
+        with trio.move_on_after(patience) as waiting:
             self._awaiting_request.add(waiting)
             try:
                 scope, head_bytes = await peek_request(wire)
@@ -119,25 +149,39 @@ class _Server:
                 return
             finally:
                 self._awaiting_request.remove(waiting)
-        if waiting.cancelled_caught or self._stop.is_set():
+        if self._stop.is_set():
+            return
+        if waiting.cancelled_caught:
+            if visit is not None and not visit.has_place:
+                _turn_away(wire, visit)
             return
         if scope is not None and self._links is not None and self._links.is_link(scope):
             wire.put_back((await wire.receive())[head_bytes:])
+            if visit is not None:
+                visit.leave()  # A node is no client, and must prove itself at once.
             await self._links.carry_link(wire, scope)
         elif scope is not None and is_upgrade(scope) and self._handler.is_for_actor(scope):
             wire.put_back((await wire.receive())[head_bytes:])
-            await carry_upgrade(self._handler, wire, scope)
+            await carry_upgrade(self._handler, self._traffic, wire, scope, visit)
         else:
-            await self._carry_http(wire)
+            await self._carry_http(wire, visit)
 
-    async def _carry_http(self, wire: Wire) -> None:
+    async def _carry_http(self, wire: Wire, visit: Visit | None) -> None:
         if self._http is None:
             # Hypercorn loads slowly: neither the start nor running agents should wait for it.
             carrier = await trio.to_thread.run_sync(_import_carrier, limiter=self._importing)
             if self._stop.is_set():
                 return
-            self._http = self._http or carrier(self._handler)
-        await self._http.carry(wire)
+            self._http = self._http or carrier(self._handler, self._traffic)
+        await self._http.carry(wire, visit)
+
+
+def _turn_away(wire: Wire, visit: Visit) -> None:
+    """Without waiting for its request, or for anything else."""
+    refusal = visit.turn_away()
+    headers = b"".join(b"%s: %s\r\n" % each for each in refusal.raw_headers)
+    head = b"HTTP/1.1 429 Too Many Requests\r\nconnection: close\r\n%s\r\n" % headers
+    wire.start_sending(head + refusal.body)
 
 
 def _import_carrier() -> type[HttpCarrier]:

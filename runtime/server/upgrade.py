@@ -13,8 +13,11 @@ from starlette.types import Scope
 
 from agentsrt.runtime.requests import SOCKET_KEY, make_request
 from agentsrt.runtime.server import responses
+from agentsrt.runtime.server.clients import Visit
+from agentsrt.runtime.server.frames import encode_ahead
 from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.pump import Pump
+from agentsrt.runtime.server.traffic import Traffic
 from agentsrt.runtime.server.wire import Wire
 from agentsrt.runtime.sockets import Socket
 
@@ -36,19 +39,29 @@ def is_upgrade(scope: Scope) -> bool:
     )
 
 
-async def carry_upgrade(handler: RequestHandler, wire: Wire, scope: Scope) -> None:
-    socket = Socket(handler.settings.max_outbox_bytes)
+async def carry_upgrade(
+    handler: RequestHandler, traffic: Traffic, wire: Wire, scope: Scope, connection: Visit | None
+) -> None:
+    visit = traffic.visit(scope, connection)
+    socket = Socket(handler.settings.max_outbox_bytes, traffic.buffers, encode_ahead)
+    wire.account = socket.account
     try:
         with suppress(trio.BrokenResourceError):
+            if visit is not None and (refusal := visit.refusal(scope)) is not None:
+                await refuse(wire, refusal)
+                return
             await _answer(handler, wire, scope, socket)
             scope.clear()  # Or every open socket would keep its headers and cookies in memory.
             if socket.accepted:
                 with socket.lifetime:
-                    await Pump(wire, socket, handler.settings).run()
+                    await Pump(wire, socket, handler.settings, visit).run()
                 if socket.lifetime.cancelled_caught:
                     wire.cut()
     finally:
         socket.ended()
+        socket.release()
+        if visit is not None:
+            visit.leave()
 
 
 async def _answer(handler: RequestHandler, wire: Wire, scope: Scope, socket: Socket) -> None:
@@ -57,7 +70,8 @@ async def _answer(handler: RequestHandler, wire: Wire, scope: Scope, socket: Soc
         if socket.accepted:
             await wire.send(_acceptance(scope, response))
         else:
-            await _refuse(wire, response)
+            socket.on_drop = wire.cut
+            await refuse(wire, response)
     finally:
         await responses.close_body(response)
 
@@ -79,7 +93,8 @@ def _acceptance(scope: Scope, response: Response) -> bytes:
     return b"HTTP/1.1 101 Switching Protocols\r\n%s\r\n" % lines
 
 
-async def _refuse(wire: Wire, response: Response) -> None:
+async def refuse(wire: Wire, response: Response) -> None:
+    """Sends the response as the connection's last."""
     writer = _response_writer()
 
     async def write(chunk: bytes) -> None:

@@ -6,9 +6,11 @@ system call and no trip through the scheduler.
 
 import socket
 import struct
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import trio
+
+from agentsrt.runtime.buffers import Account
 
 READ_BYTES = 64 * 1024
 LINGER_TIMEOUT = 2.0
@@ -17,13 +19,15 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 class Wire:
-    __slots__ = ("_turn", "_unread", "_unsent", "_write_timeout", "alive_at", "socket")
+    __slots__ = ("_turn", "_unread", "_unsent", "_write_timeout", "account", "alive_at", "socket")
 
     def __init__(self, stream: trio.SocketStream, write_timeout: float) -> None:
         self.socket = socket.socket(fileno=stream.socket.detach())
         self.socket.setblocking(False)
         self.alive_at = trio.current_time()
         """When the peer last sent something, or made room for a write that was waiting."""
+        self.account: Account | None = None
+        """Where data counts while it waits for the peer."""
         self._write_timeout = write_timeout
         self._turn = trio.StrictFIFOLock()
         self._unread = b""
@@ -63,13 +67,15 @@ class Wire:
 
     async def send(self, data: bytes) -> None:
         """Writes of several tasks leave whole and in order. Raises `trio.BrokenResourceError`."""
-        data, self._unsent = self._unsent + data, b""
-        sent = 0 if self._turn.locked() else self._send_some(data)
-        if sent == len(data):
+        sent = 0 if self.is_writing else self._send_some(data)
+        if sent == len(data) and not self._unsent:
             return
+        earlier, self._unsent = self._unsent, b""
         try:
-            async with self._turn:
-                await self._send_slowly(memoryview(data)[sent:])
+            with nullcontext(data) if self.account is None else self.account.sending(data) as data:
+                async with self._turn:
+                    await self._send_slowly(memoryview(earlier))
+                    await self._send_slowly(memoryview(data)[sent:])
         except BaseException:
             self.cut()  # Nothing may follow half a write.
             raise
@@ -111,7 +117,7 @@ class Wire:
 
     async def _send_slowly(self, rest: memoryview) -> None:
         while rest:
-            if self.socket.fileno() < 0:
+            if self.socket.fileno() < 0 or (self.account is not None and self.account.was_dropped):
                 raise trio.BrokenResourceError("The connection is closed.")
             try:
                 with trio.move_on_after(self._write_timeout) as patience:
@@ -122,6 +128,8 @@ class Wire:
             if sent := self._send_some(rest):
                 rest = rest[sent:]
                 self.alive_at = trio.current_time()
+                if self.account is not None:
+                    self.account.moved(sent)
             elif patience.cancelled_caught:
                 raise trio.BrokenResourceError("The peer has stopped reading.")
 

@@ -21,6 +21,7 @@ from agentsrt.runtime.actor import Actor
 from agentsrt.runtime.aio.crossing import in_trio_code
 from agentsrt.runtime.server.asgi import HandlerAsgi
 from agentsrt.runtime.server.handler import RequestHandler
+from agentsrt.runtime.server.traffic import Traffic
 
 if TYPE_CHECKING:
     from starlette.types import Receive, Scope, Send
@@ -109,5 +110,5 @@ async def _open_with_operations(
                 timeline = stack.enter_context(Timeline().recording())
                 handler = ConsoleRouter(handler, runtime, guard, timeline)
             handler = OperationsRouter(handler, node_of(runtime), guard, trio.Event())
-            runtime.asgi = HandlerAsgi(handler)
+            runtime.asgi = HandlerAsgi(handler, Traffic(app.settings, node_of(runtime).instruments))
             yield runtime

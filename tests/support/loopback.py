@@ -11,6 +11,7 @@ from starlette.websockets import WebSocket
 
 from agentsrt.runtime.actor import Actor
 from agentsrt.runtime.server.serve import open_listeners, serve
+from agentsrt.runtime.server.traffic import Traffic
 from agentsrt.runtime.web_socket import is_web_socket
 from support.machine import Machine
 
@@ -97,7 +98,8 @@ class OneActorSite:
             await socket.send_text("own " + await socket.receive_text())
             await socket.close()
         else:
-            await PlainTextResponse("own")(scope, receive, send)
+            times = int(scope["query_string"]) if scope["path"] == "/own/long" else 1
+            await PlainTextResponse("own" * times)(scope, receive, send)
 
 
 class Server:
@@ -107,6 +109,7 @@ class Server:
         self.ws_url = f"ws://127.0.0.1:{port}"
         self.stop, self.returned, self.scope = trio.Event(), trio.Event(), trio.CancelScope()
         self.clients = []
+        self.traffic = Traffic(node.settings, node.instruments)
 
     async def connect(self, first_bytes=b""):
         sock = trio.socket.socket()
@@ -124,16 +127,16 @@ class Server:
 
 
 @asynccontextmanager
-async def serving(**settings):
+async def serving(actor_class=echo_class, **settings):
     journal = Journal()
-    cls = echo_class(journal)
+    cls = actor_class(journal)
     listeners = await open_listeners("127.0.0.1", 0)
     async with Machine().run(cls, **settings) as node, trio.open_nursery() as nursery:
         server = Server(listeners[0].socket.getsockname()[1], node, journal)
 
         async def run():
             with server.scope:
-                await serve(OneActorSite(node, cls), listeners, server.stop)
+                await serve(OneActorSite(node, cls), listeners, server.stop, traffic=server.traffic)
             server.returned.set()
 
         nursery.start_soon(run)

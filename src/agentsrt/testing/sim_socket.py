@@ -19,7 +19,7 @@ from agentsrt.agents.chat.messages.message import Message
 from agentsrt.runtime.cell import Cell
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.settings import Settings
-from agentsrt.runtime.sockets import ABNORMAL_CLOSURE, Close, Socket
+from agentsrt.runtime.sockets import ABNORMAL_CLOSURE, Close, Shares, Socket
 
 if TYPE_CHECKING:
     from agentsrt.testing.stage import Stage
@@ -63,7 +63,7 @@ class SimSocket(Socket):
 
     # The server's end.
 
-    def queue(self, message: str | bytes, size: int) -> bool:
+    def queue(self, message: str | bytes, size: int, shares: Shares | None = None) -> bool:
         """It has no outbox, so there is never anything to flush."""
         if self.closed is None:
             self._arrive(message)
