@@ -12,6 +12,7 @@ is fit to print.
 |---|---|
 | `schema.sql` | The tables, and each step that has to be atomic |
 | `connections` | Runs statements in threads, each for a bounded time |
+| `session` | The settings under which they run, with or without a pooler |
 | `membership` | This node's lease |
 | `directory` | `Placement`: who owns which agent |
 | `backend`, `lease` | `NodeBackend` and `Lease` |

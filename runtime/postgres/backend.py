@@ -193,9 +193,24 @@ class PostgresBackend:
     async def _join(self) -> None:
         try:
             await self._queries.run(schema.prepare, START_TIMEOUT)
+            if await self._queries.run(lambda connection: connection.is_pooled):
+                await self._fill_pools()
             await self.membership.renew()
         except ConnectionLostError as error:
             raise ClusterError(str(error.__cause__ or error)) from None
+
+    async def _fill_pools(self) -> None:
+        """A pooler that is short of sessions makes clients wait, which shows only under load."""
+        try:
+            for pool in self._pools:
+                await pool.fill()
+        except ConnectionLostError as error:
+            needed = sum(pool.size for pool in self._pools)
+            raise ClusterError(
+                f"The pooler at the cluster's URL did not serve the {needed} connections that each "
+                "node needs. Raise its pool size and its limit on clients, or set its pool_mode "
+                "to transaction."
+            ) from error
 
     async def _run(self, scope: trio.CancelScope) -> None:
         with scope:

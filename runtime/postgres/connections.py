@@ -3,6 +3,7 @@
 The driver's errors stay in here: they come out as text with no password in it.
 """
 
+import os
 import select
 import socket
 import threading
@@ -16,55 +17,58 @@ from psycopg.conninfo import conninfo_to_dict
 
 from agentsrt.runtime.errors import ConnectionLostError, caused_by
 from agentsrt.runtime.postgres.placement import ClusterError
+from agentsrt.runtime.postgres.session import (
+    READ_ONLY,
+    Connection as Connection,
+    Row as Row,
+    UnfitServerError,
+)
 
 T = TypeVar("T")
-Row = tuple[Any, ...]
-Connection = psycopg.Connection[Row]
 
 STATEMENT_TIMEOUT = 5.0
 QUEUE_TIMEOUT = 30.0
 """For a turn at a connection, while the statements ahead do get answers."""
 _URL_FORM = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
 _DEFAULTS = {
-    "application_name": "agentsrt",
     "connect_timeout": "3",  # Leaves time for a second host within STATEMENT_TIMEOUT.
     "keepalives_idle": "10",
     "keepalives_interval": "5",
     "keepalives_count": "3",
 }
-# Every statement finds its rows by key, and a plan made while a table was small is kept.
-_SESSION = """
-SET default_transaction_isolation = 'read committed';
-SET enable_seqscan = off;
-SET jit = off;
-SET lock_timeout = '4s';
-SET statement_timeout = '5min';
-SET idle_in_transaction_session_timeout = '5s';
-SELECT set_config('synchronous_commit', 'on', false)
-WHERE current_setting('synchronous_commit') = 'off'
-"""
+_NOT_A_PRIMARY = ("session is read-only", "server is in hot standby mode")
+"""What libpq says of a host that target_session_attrs rules out."""
 
 
 class Server:
-    """Where the database is."""
+    """Where the database is. With `only_reads`, a URL that names just a standby will do."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, only_reads: bool = False) -> None:
         given = _parse(url)
+        self.only_reads = only_reads
         self._parameters: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "utf8"}
         self._secrets = [str(given[key]) for key in ("password", "sslpassword") if given.get(key)]
+        has_choice = "," in f"{given.get('host')}{given.get('hostaddr')}"
+        if (has_choice or not only_reads) and "PGTARGETSESSIONATTRS" not in os.environ:
+            wanted = "primary" if only_reads else "read-write"
+            self._parameters.setdefault("target_session_attrs", wanted)
 
     def connect(self) -> Connection:
         """Blocks."""
         with _as_drivers_error():
-            return psycopg.connect(autocommit=True, **self._parameters)
+            return Connection.connect(autocommit=True, **self._parameters)
 
     def explain(self, error: Exception) -> ClusterError:
+        if any(each in str(error) for each in _NOT_A_PRIMARY):
+            return ClusterError(f"{READ_ONLY} If it lists the primary, check that that is running.")
+        cure = "Check the URL, and that PostgreSQL is running."
+        if isinstance(error, TimeoutError | psycopg.errors.ConnectionTimeout):
+            cure += " If there is a pooler in between, check that it has a connection free."
         reason = str(error).strip().partition("\n")[0].removeprefix("connection failed: ")
         for secret in self._secrets:
             reason = reason.replace(secret, "***")
         return ClusterError(
-            f"Cannot use the cluster's database: {' '.join(reason.split()).rstrip('.')}. "
-            "Check the URL, and that PostgreSQL is running."
+            f"Cannot use the cluster's database: {' '.join(reason.split()).rstrip('.')}. {cure}"
         )
 
 
@@ -97,6 +101,7 @@ class Pool:
     """Raises `ConnectionLostError`, with a `ClusterError` as its cause."""
 
     def __init__(self, server: Server, size: int) -> None:
+        self.size = size
         self._server = server
         self._turns = trio.Semaphore(size)
         # A thread that was given up on may be stuck in a name look-up.
@@ -123,12 +128,23 @@ class Pool:
         finally:
             self._turns.release()
 
+    async def fill(self) -> None:
+        """Open every connection. Call it before the pool is shared."""
+        held = []
+        try:
+            for _ in range(self.size):
+                await self.rows("SELECT")
+                held.append(self._idle.pop())
+        finally:
+            self._idle += held
+
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
 
     async def _attempt(self, work: Callable[[Connection], T], timeout: float) -> T:
         attempt = _Attempt(self._server, self._take_idle())
+        problem: ClusterError
         try:
             with trio.fail_after(timeout):
                 result = await trio.to_thread.run_sync(
@@ -137,6 +153,8 @@ class Pool:
         except trio.TooSlowError:
             silence = TimeoutError(f"no answer within {timeout:.0f} s")
             problem = self._outage = self._server.explain(silence)
+        except UnfitServerError as error:
+            problem = self._outage = error
         except psycopg.Error as error:
             problem = self._server.explain(error)
             if error.sqlstate is None:
@@ -182,8 +200,9 @@ class _Attempt:
                 with _as_drivers_error():
                     self._in_use = socket.socket(fileno=socket.dup(connection.fileno()))
             if is_new:
-                connection.execute(_SESSION)
-            return work(connection)
+                connection.set_up(only_reads=self._server.only_reads)
+            with connection.with_settings():
+                return work(connection)
         finally:
             with self._lock:
                 if self._in_use is not None:

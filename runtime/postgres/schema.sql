@@ -1,4 +1,5 @@
 -- Whatever a node does is one statement, so a node that is paused holds no transaction open.
+-- Behind a pooler it may, until idle_in_transaction_session_timeout ends it.
 -- The functions rely on READ COMMITTED: each of their statements sees all that came before it.
 
 CREATE SCHEMA IF NOT EXISTS agentsrt;

@@ -38,25 +38,38 @@ def find_programs():
     )
 
 
+def account_for(folder):
+    """Arguments for `Popen`, since PostgreSQL and PgBouncer refuse to run as root."""
+    if os.geteuid() != 0:
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 class Postgres:
-    def __init__(self, folder):
+    def __init__(self, folder, primary=None):
+        """With `primary`, it is a standby of that server, and goes by the name `standby` there."""
         self._programs = find_programs()
         self._folder = folder
         self._databases = count(1)
         self._process = None
-        self._account = {}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-            nobody = pwd.getpwnam("nobody")
-            self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self._account = account_for(folder)
+        self.port = free_port()
         (folder / "password").write_text(PASSWORD)
         (folder / "password").chmod(0o644)
         options = f"-D data -U {USER} --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N"
-        initdb = [self._programs / "initdb", *options.split()]
-        subprocess.run(initdb, cwd=folder, check=True, stdout=subprocess.DEVNULL, **self._account)
+        make = [self._programs / "initdb", *options.split()]
+        if primary is not None:
+            source = f"{primary.url()}?application_name=standby"
+            make = [self._programs / "pg_basebackup", "-d", source, "-D", "data", "-RN", "-cfast"]
+        subprocess.run(make, cwd=folder, check=True, stdout=subprocess.DEVNULL, **self._account)
 
     def url(self, database="postgres"):
         return f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/{database}"
@@ -116,10 +129,10 @@ def query(url, statement, parameters=None):
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(primary=None):
     # Not under pytest's temporary folder, which an unprivileged user cannot enter.
     with tempfile.TemporaryDirectory(prefix="agentsrt-postgres-") as folder:
-        server = Postgres(Path(folder))
+        server = Postgres(Path(folder), primary)
         try:
             server.start()
             yield server
