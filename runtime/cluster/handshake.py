@@ -1,18 +1,22 @@
 """How a connection to the serving port becomes a link.
 
-It is an HTTP upgrade. Each side then shows that it has the cluster's secret, by a keyed hash of
-both sides' fresh random numbers. The dialler goes first, so a stranger is told nothing that
-depends on the secret, and the two proofs differ, so neither can be sent back as the other.
+It is an HTTP upgrade, which says whether TLS follows. Each side then shows that it has the
+cluster's secret, by a keyed hash of both sides' fresh random numbers. The dialler goes first, so a
+stranger is told nothing that depends on the secret, and the two proofs differ, so neither can be
+sent back as the other.
 """
 
 import hashlib
 import hmac
 import secrets
+import ssl
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import trio
 from starlette.types import Scope
 
+from agentsrt.runtime.cluster.tls import ALLOW_PLAIN_VARIABLE, Tls, TlsWire, explain
 from agentsrt.runtime.errors import AgentsrtError
 from agentsrt.runtime.server.wire import Wire
 
@@ -22,12 +26,20 @@ MIN_SECRET_CHARACTERS = 16
 HANDSHAKE_TIMEOUT = 3.0
 LINK_PATH = "/_agentsrt/link"
 
-_UPGRADE = f"agentsrt-link/{PROTOCOL_VERSION}".encode()
-_UPGRADE_HEADERS = b"connection: upgrade\r\nupgrade: %s\r\n\r\n" % _UPGRADE
-_REQUEST = b"GET %s HTTP/1.1\r\nhost: node\r\n%s" % (LINK_PATH.encode(), _UPGRADE_HEADERS)
+LinkWire = Wire | TlsWire
+
+_PLAIN = f"agentsrt-link/{PROTOCOL_VERSION}".encode()
+_ENCRYPTED = f"agentsrt-link-tls/{PROTOCOL_VERSION}".encode()
+_UPGRADE_HEADERS = b"connection: upgrade\r\nupgrade: %s\r\n\r\n"
+_REQUEST = b"GET %s HTTP/1.1\r\nhost: node\r\n" % LINK_PATH.encode() + _UPGRADE_HEADERS
 _SWITCHING = b"HTTP/1.1 101 Switching Protocols\r\n" + _UPGRADE_HEADERS
-_OTHER_VERSION = b"HTTP/1.1 426 Upgrade Required\r\ncontent-length: 0\r\n" + _UPGRADE_HEADERS
+_OTHER_PROTOCOL = b"HTTP/1.1 426 Upgrade Required\r\ncontent-length: 0\r\n" + _UPGRADE_HEADERS
 _STATUS_BYTES = len(b"HTTP/1.1 101")
+_MAX_HEAD_BYTES = 1024
+_MIX_CURE = (
+    "Give every node a certificate, a key and the authority. To get there one node at a time, "
+    f"set {ALLOW_PLAIN_VARIABLE}=1 on those that have them, until all do."
+)
 _TOKEN_BYTES = hashlib.sha256().digest_size
 _REFUSAL = bytes(_TOKEN_BYTES)
 
@@ -37,7 +49,11 @@ class UnreachableError(AgentsrtError):
 
 
 class MismatchError(UnreachableError):
-    """A node answers, but has another secret or protocol."""
+    """A node answers, but has another secret or protocol, or a certificate is refused."""
+
+
+class _WantsPlainError(MismatchError):
+    pass
 
 
 class Secret:
@@ -51,80 +67,148 @@ class Secret:
             )
         self._key = text.encode(errors="surrogateescape")
 
-    def proof(self, role: bytes, challenges: bytes) -> bytes:
-        return hmac.digest(self._key, b" ".join([_UPGRADE, role, challenges]), "sha256")
+    def proof(self, protocol: bytes, role: bytes, challenges: bytes) -> bytes:
+        return hmac.digest(self._key, b" ".join([protocol, role, challenges]), "sha256")
+
+
+@dataclass(frozen=True)
+class Credentials:
+    secret: Secret
+    tls: Tls | None = None
+
+    @property
+    def protocols(self) -> list[bytes]:
+        """Those that this node speaks, the best first."""
+        if self.tls is None:
+            return [_PLAIN]
+        return [_ENCRYPTED, _PLAIN] if self.tls.allows_plain else [_ENCRYPTED]
 
 
 def asks_for_link(scope: Scope) -> bool:
     return bool(scope["path"] == LINK_PATH)
 
 
-async def dial(address: str, secret: Secret) -> Wire:
+async def dial(address: str, credentials: Credentials) -> LinkWire:
     """`address` is `host:port`. Raises `UnreachableError`."""
-    place = urlsplit(f"//{address}")
-    wire = None
+    try:
+        return await _dial(address, credentials.secret, credentials.tls)
+    except _WantsPlainError:
+        if _PLAIN not in credentials.protocols:
+            raise
+    return await _dial(address, credentials.secret, None)
+
+
+async def _dial(address: str, secret: Secret, tls: Tls | None) -> LinkWire:
+    place, protocol = urlsplit(f"//{address}"), _ENCRYPTED if tls else _PLAIN
+    host = place.hostname or ""
+    wire: LinkWire | None = None
     try:
         with trio.fail_after(HANDSHAKE_TIMEOUT):
-            stream = await trio.open_tcp_stream(place.hostname or "", place.port or 0)
-            wire = Wire(stream, HANDSHAKE_TIMEOUT)
-            await _introduce(wire, address, secret)
+            wire = Wire(await trio.open_tcp_stream(host, place.port or 0), HANDSHAKE_TIMEOUT)
+            await _ask_for_upgrade(wire, address, protocol)
+            if tls is not None:
+                wire = TlsWire(wire, tls.session(host))
+                await wire.shake_hands()
+            await _introduce(wire, address, secret, protocol)
             return wire
     except BaseException as error:
         if wire is not None:
             wire.close()
+        if isinstance(error, ssl.SSLError):
+            raise MismatchError(_about_tls(error, f"node at {address}")) from None
         if isinstance(error, OSError | EOFError | trio.TooSlowError | trio.BrokenResourceError):
             raise UnreachableError(f"No node answers at {address}.") from error
         raise
 
 
-async def _introduce(wire: Wire, address: str, secret: Secret) -> None:
-    await wire.send(_REQUEST)
-    status = await _read(wire, _STATUS_BYTES)
-    if _OTHER_VERSION.startswith(status):
-        raise MismatchError(
-            f"The node at {address} runs a release of agentsrt that cannot talk to this one. "
-            "Stop every node before starting the new release."
-        )
-    if not _SWITCHING.startswith(status):
+async def _ask_for_upgrade(wire: Wire, address: str, protocol: bytes) -> None:
+    await wire.send(_REQUEST % protocol)
+    head = await _read(wire, _STATUS_BYTES)
+    if _SWITCHING.startswith(head):
+        await _read(wire, len(_SWITCHING % protocol) - _STATUS_BYTES)
+        return
+    if not _OTHER_PROTOCOL.startswith(head):
         raise EOFError
-    await _read(wire, len(_SWITCHING) - _STATUS_BYTES)
+    while (
+        b"\r\n\r\n" not in head and len(head) < _MAX_HEAD_BYTES and (more := await wire.receive())
+    ):
+        head += more
+    if protocol == _ENCRYPTED and head == _OTHER_PROTOCOL % _PLAIN:
+        raise _WantsPlainError(f"The node at {address} has no TLS, and this one has. {_MIX_CURE}")
+    if protocol == _PLAIN and head == _OTHER_PROTOCOL % _ENCRYPTED:
+        raise MismatchError(f"The node at {address} needs TLS, and this one has none. {_MIX_CURE}")
+    raise MismatchError(
+        f"The node at {address} runs a release of agentsrt that cannot talk to this one. "
+        "Stop every node before starting the new release."
+    )
+
+
+async def _introduce(wire: LinkWire, address: str, secret: Secret, protocol: bytes) -> None:
     ours = secrets.token_bytes(_TOKEN_BYTES)
     challenges = await _read(wire, _TOKEN_BYTES) + ours
-    await wire.send(ours + secret.proof(b"dials", challenges))
+    await wire.send(ours + secret.proof(protocol, b"dials", challenges))
     answer = await _read(wire, _TOKEN_BYTES)
-    if not hmac.compare_digest(answer, secret.proof(b"answers", challenges)):
+    if not hmac.compare_digest(answer, secret.proof(protocol, b"answers", challenges)):
         raise MismatchError(
             f"The node at {address} has another cluster secret. "
             f"Give every node the same {SECRET_VARIABLE}."
         )
 
 
-async def admit(wire: Wire, scope: Scope, secret: Secret) -> bool:
-    """Whether the connection, whose request has been read, comes from a node of this cluster.
+async def admit(wire: Wire, scope: Scope, credentials: Credentials) -> LinkWire:
+    """Takes a connection whose request has been read.
 
-    Raises `UnreachableError` if it ends or stalls before that is clear.
+    Raises `MismatchError` unless it comes from a node of this cluster, and `UnreachableError` if
+    it ends or stalls before that is clear.
     """
+    protocol = dict(scope["headers"]).get(b"upgrade")
     try:
         with trio.fail_after(HANDSHAKE_TIMEOUT):
-            if dict(scope["headers"]).get(b"upgrade") != _UPGRADE:
-                await wire.send(_OTHER_VERSION)
-                return False
-            ours = secrets.token_bytes(_TOKEN_BYTES)
-            await wire.send(_SWITCHING + ours)
-            challenges = ours + await _read(wire, _TOKEN_BYTES)
-            claim = await _read(wire, _TOKEN_BYTES)
-            is_node = hmac.compare_digest(claim, secret.proof(b"dials", challenges))
-            await wire.send(secret.proof(b"answers", challenges) if is_node else _REFUSAL)
-            return is_node
+            if protocol not in credentials.protocols:
+                await wire.send(_OTHER_PROTOCOL % credentials.protocols[0])
+                if protocol == _ENCRYPTED:
+                    raise MismatchError(f"It asks for TLS, and this node has none. {_MIX_CURE}")
+                if protocol == _PLAIN:
+                    raise MismatchError(f"It has no TLS, and this node needs it. {_MIX_CURE}")
+                raise MismatchError("It is no node of this cluster.")
+            await wire.send(_SWITCHING % protocol)
+            link: LinkWire = wire
+            if protocol == _ENCRYPTED and credentials.tls is not None:
+                link = TlsWire(wire, credentials.tls.session(None))
+                await link.shake_hands()
+            await _challenge(link, credentials.secret, protocol)
+            return link
+    except ssl.SSLError as error:
+        raise MismatchError(_about_tls(error, "node that dialled")) from None
     except (EOFError, trio.TooSlowError, trio.BrokenResourceError) as error:
         raise UnreachableError("The other side gave up.") from error
 
 
-async def _read(wire: Wire, size: int) -> bytes:
+async def _challenge(wire: LinkWire, secret: Secret, protocol: bytes) -> None:
+    ours = secrets.token_bytes(_TOKEN_BYTES)
+    await wire.send(ours)
+    challenges = ours + await _read(wire, _TOKEN_BYTES)
+    claim = await _read(wire, _TOKEN_BYTES)
+    if not hmac.compare_digest(claim, secret.proof(protocol, b"dials", challenges)):
+        await wire.send(_REFUSAL)
+        raise MismatchError("It is no node of this cluster.")
+    await wire.send(secret.proof(protocol, b"answers", challenges))
+
+
+def _about_tls(error: ssl.SSLError, peer: str) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"This node refuses the certificate of the {peer}: {explain(error)}"
+    if "ALERT" in (error.reason or ""):
+        return f"The {peer} refuses this node's certificate: {explain(error)}"
+    return f"TLS with the {peer} failed: {explain(error)}"
+
+
+async def _read(wire: LinkWire, size: int) -> bytes:
     data = b""
     while len(data) < size:
         if not (more := await wire.receive()):
-            raise EOFError
+            # The dialler's handshake is over before its certificate has been checked.
+            raise wire.alert if isinstance(wire, TlsWire) and wire.alert else EOFError()
         data += more
     wire.put_back(data[size:])
     return data[:size]

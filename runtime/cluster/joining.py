@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import trio
 
-from agentsrt.runtime.cluster.handshake import MismatchError, Secret, UnreachableError, dial
+from agentsrt.runtime.cluster.handshake import Credentials, MismatchError, UnreachableError, dial
 
 
 def parse_address(text: str) -> tuple[str, int | None]:
@@ -49,12 +49,12 @@ class Greetings:
     mismatches: list[MismatchError] = field(default_factory=list)
 
 
-async def greet(addresses: set[str], secret: Secret) -> Greetings:
+async def greet(addresses: set[str], credentials: Credentials) -> Greetings:
     greetings = Greetings()
 
     async def try_one(address: str) -> None:
         try:
-            (await dial(address, secret)).close()
+            (await dial(address, credentials)).close()
         except MismatchError as error:
             greetings.mismatches.append(error)
         except UnreachableError:

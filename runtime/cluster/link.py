@@ -13,8 +13,8 @@ import msgspec
 import trio
 
 from agentsrt.runtime.cluster.frames import Frame, Heartbeat, InExchange
+from agentsrt.runtime.cluster.handshake import LinkWire
 from agentsrt.runtime.diagnostics.logs import log, log_error
-from agentsrt.runtime.server.wire import Wire
 from agentsrt.runtime.settings import MIB
 from agentsrt.runtime.waiting import Nudge
 
@@ -58,7 +58,7 @@ class Exchange(Protocol):
 
 
 class Link:
-    def __init__(self, wire: Wire, peer: str) -> None:
+    def __init__(self, wire: LinkWire, peer: str) -> None:
         self.peer = peer
         self.exchanges: dict[int, Exchange] = {}
         self.is_open = True

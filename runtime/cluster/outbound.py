@@ -11,7 +11,7 @@ from typing import Any
 from agentsrt.runtime.calls.stubs import Call, Fetch, Route, do_nothing
 from agentsrt.runtime.cluster import frames
 from agentsrt.runtime.cluster.calls import SentCall, pack_arguments
-from agentsrt.runtime.cluster.handshake import MismatchError, Secret, UnreachableError, dial
+from agentsrt.runtime.cluster.handshake import Credentials, MismatchError, UnreachableError, dial
 from agentsrt.runtime.cluster.link import Link
 from agentsrt.runtime.cluster.scopes import Scopes
 from agentsrt.runtime.cluster.sent_fetch import SentFetch
@@ -92,8 +92,8 @@ class Outbound:
 class Dialler:
     """Keeps one link to each address, made when it is first needed."""
 
-    def __init__(self, secret: Secret, scopes: Scopes, start_task: StartTask) -> None:
-        self._secret = secret
+    def __init__(self, credentials: Credentials, scopes: Scopes, start_task: StartTask) -> None:
+        self._credentials = credentials
         self._scopes = scopes
         self._start_task = start_task
         self._attempts: dict[str, Reply[Outbound]] = {}
@@ -118,7 +118,7 @@ class Dialler:
 
     async def _keep_link(self, address: str, attempt: Reply[Outbound]) -> None:
         try:
-            outbound = Outbound(Link(await dial(address, self._secret), address), self._scopes)
+            outbound = Outbound(Link(await dial(address, self._credentials), address), self._scopes)
             self._mismatched.discard(address)
             attempt.resolve(outbound)
             self._links.add(outbound.link)

@@ -46,14 +46,14 @@ class ClusterRouter:
         self,
         node: Node,
         placement: Placement,
-        secret: handshake.Secret,
+        credentials: handshake.Credentials,
         scopes: Scopes,
         nursery: trio.Nursery,
     ) -> None:
         self.node = node
         self.placement = placement
         self.scopes = scopes
-        self.dialler = Dialler(secret, scopes, self.start_task)
+        self.dialler = Dialler(credentials, scopes, self.start_task)
         self.is_leaving = False
         """Events for this node's agents wait for their next owner."""
         self.answer_peer: Callable[[bytes], Awaitable[bytes]] | None = None
@@ -62,7 +62,7 @@ class ClusterRouter:
         self.unrouted = 0
         self._has_closed = False
         self._has_links = True
-        self._secret = secret
+        self._credentials = credentials
         self._nursery = nursery
         self._lanes: dict[str, Lane] = {}
         self._inbound: set[Inbound] = set()
@@ -110,14 +110,14 @@ class ClusterRouter:
     async def carry_link(self, wire: Wire, scope: Scope) -> None:
         peer = "{}:{}".format(*scope["client"])
         try:
-            is_node = await handshake.admit(wire, scope, self._secret)
-        except handshake.UnreachableError:
-            return  # As those do that dialled while this node was paused.
-        if not is_node:
-            log(logging.WARNING, "link:refused", peer=peer, reason="It is no node of this cluster.")
+            admitted = await handshake.admit(wire, scope, self._credentials)
+        except handshake.MismatchError as error:
+            log(logging.WARNING, "link:refused", peer=peer, reason=str(error))
             await wire.linger()
             return
-        inbound = Inbound(Link(wire, peer), self)
+        except handshake.UnreachableError:
+            return  # As those do that dialled while this node was paused.
+        inbound = Inbound(Link(admitted, peer), self)
         self._inbound.add(inbound)
         try:
             await inbound.run()
@@ -164,11 +164,16 @@ class ClusterRouter:
 
 @asynccontextmanager
 async def open_router(
-    node: Node, placement: Placement, secret: handshake.Secret, node_state: Mapping[str, object]
+    node: Node,
+    placement: Placement,
+    credentials: handshake.Credentials,
+    node_state: Mapping[str, object],
 ) -> AsyncIterator[ClusterRouter]:
     """When the block ends, forwarded calls fail as retryable and sockets close with 1012."""
     async with trio.open_nursery() as nursery:
-        node.router = router = ClusterRouter(node, placement, secret, Scopes(node_state), nursery)
+        node.router = router = ClusterRouter(
+            node, placement, credentials, Scopes(node_state), nursery
+        )
         try:
             yield router
         finally:

@@ -264,13 +264,16 @@ async def test_a_client_that_stops_reading_is_dropped_and_holds_up_nobody(nodes)
         assert (await close_of(stalled))[0] == 1006
 
 
+REQUEST, SWITCHING = handshake._REQUEST % handshake._PLAIN, handshake._SWITCHING % handshake._PLAIN
+
+
 async def test_a_client_that_asks_for_a_link_gets_no_further(nodes, http):
     assert (await http.get(handshake.LINK_PATH)).status_code == 426
     host, port = nodes[1].address.split(":")
     async with await trio.open_tcp_stream(host, int(port)) as stream:
-        await stream.send_all(handshake._REQUEST + bytes(64))
+        await stream.send_all(REQUEST + bytes(64))
         heard = b"".join([data async for data in stream])
-    assert heard.endswith(bytes(32)) and len(heard) == len(handshake._SWITCHING) + 64
+    assert heard.endswith(bytes(32)) and len(heard) == len(SWITCHING) + 64
     assert not nodes[1].router._inbound
 
 
@@ -278,8 +281,8 @@ async def test_a_server_without_the_secret_cannot_pass_for_a_node(nursery):
     heard = bytearray()
 
     async def pretend(stream):
-        await stream.send_all(handshake._SWITCHING + bytes(32))
-        while len(heard) < len(handshake._REQUEST) + 64:
+        await stream.send_all(SWITCHING + bytes(32))
+        while len(heard) < len(REQUEST) + 64:
             heard.extend(await stream.receive_some())
         await stream.send_all(heard[-32:])  # The dialler's own proof.
 
@@ -287,12 +290,12 @@ async def test_a_server_without_the_secret_cannot_pass_for_a_node(nursery):
     await nursery.start(trio.serve_listeners, pretend, listeners)
     with pytest.raises(handshake.MismatchError, match="another cluster secret"):
         address = f"127.0.0.1:{listeners[0].socket.getsockname()[1]}"
-        await handshake.dial(address, handshake.Secret(SECRET))
+        await handshake.dial(address, handshake.Credentials(handshake.Secret(SECRET)))
     assert SECRET.encode() not in heard
 
 
 async def test_a_node_of_another_protocol_version_is_told_so(nodes, monkeypatch):
-    older = handshake._REQUEST.replace(handshake._UPGRADE, b"agentsrt-link/0")
+    older = handshake._REQUEST.replace(b"%s", b"%s.0")
     monkeypatch.setattr(handshake, "_REQUEST", older)
     with pytest.raises(handshake.MismatchError, match="cannot talk to this one"):
-        await handshake.dial(nodes[1].address, handshake.Secret(SECRET))
+        await handshake.dial(nodes[1].address, handshake.Credentials(handshake.Secret(SECRET)))

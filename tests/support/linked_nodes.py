@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import trio
 
 from agentsrt import open_runtime
-from agentsrt.runtime.cluster.handshake import Secret
+from agentsrt.runtime.cluster.handshake import Credentials, Secret
 from agentsrt.runtime.cluster.router import open_router
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.postgres.placement import Peer
@@ -56,7 +56,7 @@ class LinkedNode:
 
 
 @asynccontextmanager
-async def open_linked_node(app, folder, secret=SECRET):
+async def open_linked_node(app, folder, secret=SECRET, tls=None):
     listeners = await open_listeners("127.0.0.1", 0)
     directions = Directions(f"127.0.0.1:{listeners[0].socket.getsockname()[1]}")
     serving = trio.CancelScope()
@@ -66,8 +66,8 @@ async def open_linked_node(app, folder, secret=SECRET):
             await serve(site, listeners, trio.Event(), router)
 
     async with trio.open_nursery() as nursery, open_runtime(app, data=folder) as runtime:
-        state = {"runtime": runtime}
-        async with open_router(runtime._node, directions, Secret(secret), state) as router:
+        state, credentials = {"runtime": runtime}, Credentials(Secret(secret), tls)
+        async with open_router(runtime._node, directions, credentials, state) as router:
             nursery.start_soon(run, runtime._handler, router)
             yield LinkedNode(runtime, router, serving)
         serving.cancel()

@@ -19,8 +19,9 @@ from agentsrt.operations.cluster import ClusterMetrics
 from agentsrt.operations.router import OperationsRouter
 from agentsrt.runtime.backend.catalogue import FILE_NAME as CATALOGUE
 from agentsrt.runtime.cluster import joining
-from agentsrt.runtime.cluster.handshake import SECRET_VARIABLE, Secret
+from agentsrt.runtime.cluster.handshake import SECRET_VARIABLE, Credentials, Secret
 from agentsrt.runtime.cluster.router import HAND_OVER_TIMEOUT, ClusterRouter, open_router
+from agentsrt.runtime.cluster.tls import ALLOW_PLAIN_VARIABLE, Tls, TlsError, TlsFiles
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.postgres import postgres_backend
 from agentsrt.runtime.postgres.placement import ClusterError, LeaseTiming
@@ -69,6 +70,7 @@ class Member:
                 "Move them with `agentsrt export` and `agentsrt import`.",
             )
         self.address = self._address_of(listener)
+        self._credentials = Credentials(self._secret, self._open_tls())
         world, takes_agents = World(), not self._options.forward_only
         try:
             backend = postgres_backend(
@@ -77,7 +79,7 @@ class Member:
             async with (
                 open_runtime_on(app, backend, world) as runtime,
                 open_router(
-                    node_of(runtime), backend.placement, self._secret, {"runtime": runtime}
+                    node_of(runtime), backend.placement, self._credentials, {"runtime": runtime}
                 ) as self.router,
             ):
                 yield runtime
@@ -92,7 +94,7 @@ class Member:
         if isinstance(inner, ConsoleRouter):
             self.router.answer_peer = inner.answer_peer
         others = set(await self._other_addresses()) - {self.address}
-        greetings = await joining.greet(others, self._secret)
+        greetings = await joining.greet(others, self._credentials)
         # If some agree with this node, it is not the odd one out.
         if greetings.mismatches and not greetings.answered:
             raise CommandError(str(greetings.mismatches[0]))
@@ -105,9 +107,24 @@ class Member:
         if self.address in others:
             message = f"Another node also says that it is at {self.address}. {_CURE}"
             self._output.warn("cluster:address", message)
-        for address in (await joining.greet(others - {self.address}, self._secret)).silent:
+        for address in (await joining.greet(others - {self.address}, self._credentials)).silent:
             message = f"Nothing answers at {address}: that node has died, or is elsewhere. {_CURE}"
             self._output.warn("cluster:address", message)
+
+    def _open_tls(self) -> Tls | None:
+        if not self._options.tls_files:
+            return None
+        if allows_plain := os.environ.get(ALLOW_PLAIN_VARIABLE, "").strip() == "1":
+            self._output.warn(
+                "cluster:plain_allowed",
+                "This node still talks to nodes that have no TLS. Once every node has it, "
+                f"restart each without {ALLOW_PLAIN_VARIABLE}.",
+            )
+        host = urlsplit(f"//{self.address}").hostname or ""
+        try:
+            return Tls(TlsFiles(*self._options.tls_files), host, allows_plain=allows_plain)
+        except TlsError as error:
+            raise CommandError(str(error)) from None
 
     async def _other_addresses(self) -> list[str]:
         placement = self.router.placement
