@@ -136,7 +136,8 @@ class Connections:
         self._known.pop(socket._socket, None)
 
     def open(self, tag: str | None = None) -> list[Connection]:
-        return [each for socket in self._ctx.get_web_sockets(tag) if (each := self.of(socket))]
+        known, sockets = self._known, self._ctx.get_web_sockets(tag)
+        return [found for each in sockets if (found := known.get(each._socket) or self.of(each))]
 
     def broadcast(self, message: str | bytes, without: Collection[str | Connection] = ()) -> None:
         if isinstance(without, str):

@@ -20,6 +20,9 @@ from agentsrt.runtime.settings import Settings
 
 LARGE_BYTES = 64 * 1024
 """From this size on, data is compared with what is held already, so that equal data is shared."""
+FREE_BYTES = 4 * 1024
+"""Of an outbox or a whole response. This is less than the connection itself takes, and leaving it
+uncounted keeps the usual small message as cheap as it can be."""
 GOOD_BYTES_A_SECOND = 64 * 1024
 """A client that moves less falls behind, so a trickle is no way to keep memory."""
 LEAST_LAG = 0.05

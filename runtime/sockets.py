@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import msgspec
 import trio
 
-from agentsrt.runtime.buffers import LARGE_BYTES, OVERLOADED, Account, Buffers, Share
+from agentsrt.runtime.buffers import FREE_BYTES, LARGE_BYTES, OVERLOADED, Account, Buffers, Share
 from agentsrt.runtime.waiting import Nudge
 
 NORMAL_CLOSURE = 1000
@@ -48,7 +48,7 @@ Shares = dict[object, Share[Any]]
 """The forms that one broadcast has taken so far, by how they were encoded."""
 
 
-_NOTHING_TAKEN = (0, 0, None)
+_NOTHING_TAKEN = (0, None)
 
 
 def outbox_size(message: str | bytes) -> int:
@@ -85,11 +85,13 @@ class Socket:
         self.account = None if buffers is None else Account(buffers, self._drop)
         self.on_drop: Callable[[], None] | None = None
         """Tells the carrier to let go of what it holds, because the server's buffers are full."""
+        self.counted_bytes = self.taken_bytes = 0
+        """What the account holds for the outbox, and for the batch being written."""
         self._encode = encode
         self._shares: list[Share[Any]] = []
         self._own_bytes = 0
-        self._taken: tuple[int, int, object] = _NOTHING_TAKEN
-        """What the account has for the batch being written: held bytes, own bytes, and shares."""
+        self._taken: tuple[int, object] = _NOTHING_TAKEN
+        """The own bytes and the shares of the batch being written."""
         self._max_outbox_bytes = max_outbox_bytes
         self._outbox: list[Outgoing] = []
         self._outbox_bytes = 0
@@ -115,31 +117,31 @@ class Socket:
         self._outbox_bytes += size
         if size > self._largest_frame:
             self._largest_frame = size
-        if (account := self.account) is None:
+        if self._outbox_bytes <= FREE_BYTES or self.account is None:
             self._outbox.append(message)
-        elif shares is None and size < LARGE_BYTES:
-            self._outbox.append(message)
-            self._own_bytes += size
-            account.add(size, size)
         else:
-            share = shares.get(self._encode) if shares else None
-            share = share or self._share(account.buffers, message, size, shares)
-            self._outbox.append(share.data)
-            self._shares.append(share)
-            del share  # A drop must release it at once.
-            self._own_bytes += SHARED_FRAME_BYTES
-            account.add(size, SHARED_FRAME_BYTES)
+            self.counted_bytes += size
+            own = self._append_counted(self.account.buffers, message, size, shares)
+            self._own_bytes += own
+            self.account.add(size, own)
         return len(self._outbox) == 1
 
-    def _share(
+    def _append_counted(
         self, buffers: Buffers, message: Any, size: int, shares: Shares | None
-    ) -> Share[Any]:
-        if self._encode is not None and size >= LARGE_BYTES:
-            size = len(message := self._encode(message))
-        share = buffers.share(message, size)
-        if shares is not None:
-            shares[self._encode] = share
-        return share
+    ) -> int:
+        """Returns the bytes that are this socket's alone."""
+        if shares is None and size < LARGE_BYTES:
+            self._outbox.append(message)
+            return size
+        if shares is None or (share := shares.get(self._encode)) is None:
+            if self._encode is not None and size >= LARGE_BYTES:
+                size = len(message := self._encode(message))
+            share = buffers.share(message, size)
+            if shares is not None:
+                shares[self._encode] = share
+        self._outbox.append(share.data)
+        self._shares.append(share)
+        return SHARED_FRAME_BYTES
 
     def _drop(self) -> None:
         self._outbox.clear()
@@ -178,24 +180,18 @@ class Socket:
 
     def take_outgoing(self) -> list[Outgoing]:
         batch, self._outbox = self._outbox, []
-        self._taken, self._shares = (self._outbox_bytes, self._own_bytes, self._shares), []
-        self._outbox_bytes = self._largest_frame = self._own_bytes = 0
+        self._outbox_bytes = self._largest_frame = 0
+        if self.counted_bytes:
+            self.taken_bytes, self._taken = self.counted_bytes, (self._own_bytes, self._shares)
+            self.counted_bytes, self._own_bytes, self._shares = 0, 0, []
         return batch
 
     def written(self) -> None:
         """The carrier holds nothing more of the batch that it took."""
-        held, own = self._taken[:2]
-        self._taken = _NOTHING_TAKEN
-        if self.account is not None:
+        if self.taken_bytes and self.account is not None:
+            held, own = self.taken_bytes, self._taken[0]
+            self.taken_bytes, self._taken = 0, _NOTHING_TAKEN
             self.account.add(-held, -own)
-
-    @property
-    def waiting_bytes(self) -> int:
-        return self._outbox_bytes
-
-    @property
-    def taken_bytes(self) -> int:
-        return self._taken[0]
 
     def release(self) -> None:
         """The carrier is done with it, closing handshake and all."""

@@ -80,12 +80,12 @@ def send_to_all(web_sockets: Sequence[WebSocket], message: str | bytes) -> None:
     instance = web_sockets[0]._instance
     sockets = [each._socket for each in web_sockets if not each._socket.closing]
     size = outbox_size(message)
-    if is_held := size >= LARGE_BYTES and bool(sockets) and not instance.output.is_open:
+    if size >= LARGE_BYTES and sockets and not instance.output.is_open:
         # Clients that connect during one sync are each sent the same state.
         message = instance.web_sockets.at_gate.setdefault((type(message), message), message)
 
     def release() -> None:
-        if is_held:
+        if size >= LARGE_BYTES and instance.web_sockets.at_gate:
             instance.web_sockets.at_gate.pop((type(message), message), None)
         shares: Shares | None = {} if len(sockets) > 1 else None
         for socket in sockets:

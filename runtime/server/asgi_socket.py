@@ -146,26 +146,27 @@ class _Relay:
         relay.deadline = trio.current_time() + CLOSE_TIMEOUT
 
     async def _send_batch(self, batch: list[Outgoing]) -> bool:
-        account, copied = self._socket.account, 0
-        assert account is not None
+        account = self._socket.account if self._socket.taken_bytes else None
+        size = 0
         self._is_sending = True
-        account.moved(0)
         for item in batch:
             if isinstance(item, Close):
                 self._close = item  # Hosts differ in the code that they report back.
-            size = 0 if isinstance(item, Close) else len(item)
-            # The host makes a copy, and may keep it until it takes the next message.
-            account.add(size, size)
-            if account.was_dropped and not isinstance(item, Close):
-                return False
+            elif account is not None:
+                # The host makes a copy, and may keep it until it takes the next message.
+                account.moved(size)
+                account.add(len(item), len(item))
+                if account.was_dropped:
+                    return False
             with trio.move_on_after(self._settings.slow_reader_timeout) as patience:
                 await self._send(_as_event(item))
             if patience.cancelled_caught:
                 return False
-            account.moved(size)
-            account.add(-copied, -copied)
-            copied = size
-        account.add(-copied, -copied)
+            if account is not None and not isinstance(item, Close):
+                account.add(-size, -size)
+                size = len(item)
+        if account is not None:
+            account.add(-size, -size)
         self._is_sending = False
         return True
 

@@ -68,7 +68,7 @@ def _malformed(fault: str, code: int = PROTOCOL_ERROR) -> _Refused:
 
 
 class FrameReader:
-    __slots__ = ("_first", "_kind", "_limit", "_mask", "_missing", "_partial", "_unread")
+    __slots__ = ("_first", "_kind", "_limit", "_mask", "_missing", "_unread", "unfinished")
 
     def __init__(self, max_message_bytes: int) -> None:
         self._limit = max_message_bytes
@@ -79,15 +79,7 @@ class FrameReader:
         self._missing = 0
         # The message being read: text or binary, and what has come of it.
         self._kind: int | None = None
-        self._partial = bytearray()
-
-    @property
-    def held_bytes(self) -> int:
-        """Of a message that is not whole yet."""
-        return len(self._partial)
-
-    def discard(self) -> None:
-        self._partial.clear()
+        self.unfinished = bytearray()
 
     def read(self, data: bytes) -> Iterator[Incoming]:
         """Do not call it again after a `Close` or a `Violation`."""
@@ -103,7 +95,7 @@ class FrameReader:
                 if (item := self._take(payload)) is not None:
                     yield item
         except _Refused as refused:
-            self.discard()
+            self.unfinished.clear()
             yield refused.violation
         self._unread = data[at:]
 
@@ -137,7 +129,7 @@ class FrameReader:
             self._kind = opcode
         elif self._kind is None or opcode != _CONTINUATION:
             raise _malformed(f"opcode {opcode} is unknown or out of place")
-        if len(self._partial) + size > self._limit:
+        if len(self.unfinished) + size > self._limit:
             raise _Refused(too_big(self._limit))
 
     def _unmask(self, piece: bytes) -> bytes:
@@ -162,10 +154,10 @@ class FrameReader:
         if opcode in (_PING, _PONG):
             return Ping(payload) if opcode == _PING else None
         if self._missing or not self._first & _FINAL:
-            self._partial += payload
+            self.unfinished += payload
             return None
-        if self._partial:
-            payload, self._partial = b"".join([self._partial, payload]), bytearray()
+        if self.unfinished:
+            payload, self.unfinished = b"".join([self.unfinished, payload]), bytearray()
         kind, self._kind = self._kind, None
         return _text_from(payload) if kind == _TEXT else payload
 

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 
 import trio
-from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
-from agentsrt.runtime.buffers import LARGE_BYTES, OVERLOADED, Account, Buffers
+from agentsrt.runtime.buffers import FREE_BYTES, LARGE_BYTES, OVERLOADED, Account, Buffers
 from agentsrt.runtime.settings import Settings
 
 PIECE_BYTES = 256 * 1024
@@ -20,19 +19,27 @@ async def read_body(
     scope: Scope, receive: Receive, settings: Settings, buffers: Buffers
 ) -> bytes | Response:
     """The body, or the response that refuses it."""
-    limit = settings.max_message_bytes
-    too_large = _declared_length(scope) > limit
+    limit, headers = settings.max_message_bytes, dict(scope["headers"])
+    length = headers.get(b"content-length", b"")
+    too_large = length.isdigit() and int(length[:_MAX_LENGTH_DIGITS]) > limit
+    message = None
+    if scope.get("http_version") == "1.1" and not length and b"transfer-encoding" not in headers:
+        message = await receive()  # There is no body to wait for, so a timer would be wasted.
+        is_empty = not message.get("body") and not message.get("more_body")
+        if is_empty and message["type"] == "http.request":
+            return b""
     body = bytearray()
     with trio.CancelScope() as reading, Account(buffers, reading.cancel) as account:
         while not too_large:
             reading.deadline = trio.current_time() + settings.slow_reader_timeout
-            message = await receive()
+            message = message or await receive()
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
             body += (piece := message.get("body", b""))
             too_large = len(body) > limit
             if not too_large and not message.get("more_body"):
                 return bytes(body)
+            message = None
             account.moved(len(piece))
             account.add(len(piece), len(piece))
             if account.was_dropped:
@@ -55,11 +62,6 @@ def closing(refusal: Response, scope: Scope) -> Response:
     return refusal
 
 
-def _declared_length(scope: Scope) -> int:
-    length = Headers(raw=list(scope["headers"])).get("content-length", "")
-    return int(length[:_MAX_LENGTH_DIGITS]) if length.isdecimal() else 0
-
-
 class MeteredResponse:
     """A drop cancels `scope`, and so leaves the response unfinished: the host then cuts it.
 
@@ -75,7 +77,7 @@ class MeteredResponse:
 
     async def send(self, message: Message) -> None:
         """As the host's own."""
-        if body := message.get("body"):
+        if len(body := message.get("body") or b"") > FREE_BYTES:
             with self.account.sending(body, is_only_copy=False):
                 await self._send_in_pieces(message, body)
         else:

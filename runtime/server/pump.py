@@ -46,7 +46,7 @@ class Pump:
                 ending = await self._read()
             finally:
                 self._socket.write_now = None  # It needs the nursery, which is about to close.
-            self._reader.discard()
+            self._reader.unfinished.clear()
             self._count_unfinished(0)
             match ending:
                 case Close() as close:
@@ -100,7 +100,7 @@ class Pump:
         return Violation(Close(TRY_AGAIN_LATER, OVERLOADED), OverloadedError(OVERLOADED))
 
     def _count_unfinished(self, arrived: int) -> None:
-        change = self._reader.held_bytes - self._unfinished_bytes
+        change = len(self._reader.unfinished) - self._unfinished_bytes
         self._unfinished_bytes += change
         if self._account is not None:
             self._account.moved(arrived)
@@ -123,7 +123,7 @@ class Pump:
             if count % FRAMES_PER_TURN == 0:
                 # Shielded, or the timer could strand the frames that are left.
                 await trio.lowlevel.cancel_shielded_checkpoint()
-        if self._unfinished_bytes or self._reader.held_bytes:
+        if self._unfinished_bytes or self._reader.unfinished:
             self._count_unfinished(len(data))
         return None
 
@@ -133,8 +133,7 @@ class Pump:
         Only that one does: later frames gain more by sharing a system call.
         """
         self._socket.write_now = None
-        is_busy = self._wire.is_writing or self._socket.taken_bytes
-        if not is_busy and self._socket.waiting_bytes < LARGE_BYTES:
+        if not self._wire.is_writing and self._socket.counted_bytes < LARGE_BYTES:
             data = _batches.encode(self._socket.take_outgoing())
             self._socket.written()
             if not self._wire.start_sending(data):

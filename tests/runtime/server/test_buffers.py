@@ -6,6 +6,7 @@ import pytest
 import trio
 from starlette.responses import Response, StreamingResponse
 
+from agentsrt.runtime.actor import Actor
 from agentsrt.runtime.buffers import Account, Buffers
 from agentsrt.runtime.server.asgi import HandlerAsgi
 from agentsrt.runtime.server.traffic import Traffic
@@ -22,6 +23,7 @@ from support.loopback import (
     frame,
     serving,
 )
+from support.machine import Peer
 
 BIG = 8_000_000
 """More than the kernel takes from a server whose client does not read."""
@@ -96,18 +98,38 @@ async def test_a_long_run_of_small_broadcasts_reaches_every_reader_in_order():
 
 
 async def test_a_small_broadcast_is_counted_once():
-    buffers, message = Buffers(Settings(), print), "x" * 1000
+    buffers, message = Buffers(Settings(), print), "x" * 10_000
     sockets, shares = [Socket(MIB, buffers) for _ in range(100)], {}
     for socket in sockets:
         socket.queue(message, outbox_size(message), shares)
     del shares
-    assert 1000 < buffers.used < 3000
+    assert 10_000 < buffers.used < 12_000
     for socket in sockets[1:]:
         socket.release()
     sockets[0].take_outgoing()
-    assert buffers.used > 1000
+    assert buffers.used > 10_000
     sockets[0].written()
     assert buffers.used == 0
+
+
+async def test_equal_messages_that_wait_for_a_sync_are_one_object(machine):
+    class Greeter(Actor):
+        async def greet(self):
+            self.ctx.storage.kv.put("written", True)
+            sockets = self.ctx.get_web_sockets()
+            for socket in sockets:
+                socket.send("x" * (MIB + len(sockets)))
+
+        async def fetch(self, request):
+            self.ctx.accept_web_socket(request)
+            return Response(status_code=101)
+
+    async with machine.run(Greeter) as node:
+        stub = node.get(Greeter, "one")
+        peers = [await Peer.connect(stub.fetch) for _ in range(3)]
+        await stub.greet()
+        first, *others = [peer.socket.take_outgoing()[0] for peer in peers]
+        assert all(each is first for each in others)
 
 
 async def test_equal_responses_are_counted_once():
@@ -244,19 +266,19 @@ async def test_through_another_host_stalled_clients_give_way_too(machine):
 
     journal, ended = Journal(), []
     cls = echo_class(journal)
-    async with machine.run(cls, max_buffered_bytes=1000) as node, trio.open_nursery() as nursery:
+    async with machine.run(cls, max_buffered_bytes=100_000) as node, trio.open_nursery() as nursery:
         traffic = Traffic(node.settings)
         app = HandlerAsgi(OneActorSite(node, cls), traffic)
-        talk = [{"type": "websocket.connect"}, {"type": "websocket.receive", "text": "x" * 300}]
+        talk = [{"type": "websocket.connect"}, {"type": "websocket.receive", "text": "x" * 30_000}]
         for kind, events, takes, status in [
             ("websocket", talk, 1, None),
-            ("http", [body(600, more=True)], math.inf, 503),
-            ("http", [body(490)], 1, 200),
+            ("http", [body(60_000, more=True)], math.inf, 503),
+            ("http", [body(49_000)], 1, 200),
         ]:
             nursery.start_soon(lambda k=kind, e=events, t=takes: client(k, *e, takes=t))
             await trio.sleep(0.5)
-            assert traffic.buffers.used >= 490 and not ended
-            await client("http", body(520, more=True), body(0))
+            assert traffic.buffers.used >= 49_000 and not ended
+            await client("http", body(52_000, more=True), body(0))
             await trio.sleep(0.1)
             assert sorted(ended, key=str) == sorted([("http", 200), (kind, status)], key=str)
             assert traffic.buffers.used == 0
