@@ -41,6 +41,8 @@ class Cache:
         self._shared = parent.absolute() / FOLDER
         self._kept: OrderedDict[ActorId, Kept] = OrderedDict()
         self._kept_bytes = 0
+        self._below: dict[ActorId, set[ActorId]] = {}
+        """The kept descendants of each actor that has some."""
 
     @contextmanager
     def open(self) -> Iterator[None]:
@@ -68,36 +70,32 @@ class Cache:
     def take(self, actor: ActorId) -> Kept | None:
         if (kept := self._kept.pop(actor, None)) is not None:
             self._kept_bytes -= kept.size
+            for ancestor in actor.path[:-1]:
+                self._below[ancestor].remove(actor)
+                if not self._below[ancestor]:
+                    del self._below[ancestor]
         return kept
 
     def take_family(self, top: ActorId, *, with_top: bool) -> list[Path]:
-        family = [
-            each
-            for each in self._kept
-            if _descends(each, top) or (with_top and each.hex == top.hex)
-        ]
+        family = [*self._below.get(top, ()), *([top] if with_top else ())]
         return [kept.path for each in family if (kept := self.take(each))]
 
     def keep(self, actor: ActorId, kept: Kept) -> list[Path]:
         """Returns the files that no longer fit, for the caller to remove."""
         self._kept[actor] = kept
         self._kept_bytes += kept.size
+        for ancestor in actor.path[:-1]:
+            self._below.setdefault(ancestor, set()).add(actor)
         surplus = []
         while self._kept_bytes > MAX_KEPT_BYTES or len(self._kept) > MAX_KEPT_FILES:
-            _, oldest = self._kept.popitem(last=False)
-            self._kept_bytes -= oldest.size
-            surplus.append(oldest.path)
+            if (oldest := self.take(next(iter(self._kept)))) is not None:
+                surplus.append(oldest.path)
         return surplus
 
     def _clear_abandoned(self) -> None:
         for folder in self._shared.glob("node-*"):
             with suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 shutil.rmtree(folder)
-
-
-def _descends(actor: ActorId, top: ActorId) -> bool:
-    parent = actor.parent
-    return parent is not None and (parent.hex == top.hex or _descends(parent, top))
 
 
 def remove(*paths: Path) -> None:

@@ -5,6 +5,7 @@ allows. So storing one message costs the same however many came before it.
 """
 
 from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import suppress
 
 import msgspec
 
@@ -42,12 +43,13 @@ _PUT = """
 INSERT INTO agentsrt_messages VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
 ON CONFLICT DO UPDATE SET role = ?4, has_open_calls = ?5, size = ?7, json = ?8
 """
-_ADOPT = "UPDATE agentsrt_messages SET parent_id = ? WHERE conversation = ? AND parent_id = ?"
 _MANY = """
 SELECT m.id, m.json, m.size FROM json_each(?2) wanted
 CROSS JOIN agentsrt_messages m ON m.conversation = ?1 AND m.id = wanted.value
 """
 _ONE = "conversation = ? AND id = ?"
+_SET_PARENT = f"UPDATE agentsrt_messages SET parent_id = ? WHERE {_ONE}"
+_NEAR_THE_END = 8
 
 _encoder = msgspec.json.Encoder()
 _decoder = msgspec.json.Decoder(Message)
@@ -81,7 +83,10 @@ class Transcript:
         self._path: list[_Entry] = []
         self._by_id: dict[str, _Entry] = {}
         self._off_path: set[str] | None = None
+        self._children_off_path: dict[str | None, set[str]] | None = None
+        self._last_found = 0
         self._with_open_calls: dict[str, None] = {}
+        self._ids_by_call: dict[str, dict[str, None]] | None = None
         self._cache: dict[str, bytes] = {}
         self._cached_bytes = 0
         self._is_hydrated = False
@@ -124,6 +129,17 @@ class Transcript:
     def ids_with_open_calls(self) -> list[str]:
         self._load()
         return list(self._with_open_calls)
+
+    def open_ids_with_call(self, call_id: str) -> list[str]:
+        """Those of `ids_with_open_calls` that may have this call."""
+        self._load()
+        if self._ids_by_call is None:
+            self._ids_by_call = {}
+            for message in filter(None, map(self.get, self._with_open_calls)):
+                self._note_calls(message)
+        return [
+            each for each in self._ids_by_call.get(call_id, ()) if each in self._with_open_calls
+        ]
 
     def id_after(self, message_id: str | None) -> str | None:
         """With `None`, the first message's."""
@@ -202,6 +218,14 @@ class Transcript:
         self._remember(message.id, data)
         if has_open_calls:
             self._with_open_calls[message.id] = None
+            self._note_calls(message)
+
+    def _note_calls(self, message: Message) -> None:
+        if self._ids_by_call is not None:
+            for part in tool_parts(message):
+                ids = self._ids_by_call.setdefault(part["toolCallId"], {})
+                ids.pop(message.id, None)
+                ids[message.id] = None
 
     def remove(self, message_ids: Iterable[str]) -> None:
         """From any branch. Whatever followed a removed message follows its parent."""
@@ -210,16 +234,19 @@ class Transcript:
             if not self.has_anywhere(message_id):
                 continue
             index = self._index(message_id) if message_id in self else None
+            branches = self._branches()
             with self._ctx.storage.transaction():
                 query = f"DELETE FROM agentsrt_messages WHERE {_ONE} RETURNING parent_id"
                 ((parent,),) = self._table.write(query, self._conversation, message_id)
                 self._overflow.drop(message_id)
                 if index is not None:
                     self._link(index + 1, parent)
-                if self._ids_off_path():
-                    self._table.write(_ADOPT, parent, self._conversation, message_id)
+                for child in branches.pop(message_id, ()):
+                    self._table.write(_SET_PARENT, parent, self._conversation, child)
+                    branches.setdefault(parent, set()).add(child)
                 if index is None:
                     self._ids_off_path().remove(message_id)
+                    branches[parent].remove(message_id)
                 else:
                     del self._path[index], self._by_id[message_id]
                     self._forget(message_id)
@@ -246,9 +273,12 @@ class Transcript:
             raise LookupError(f"Conversation {self._conversation!r} has no message {message_id!r}.")
         if message_id == self.last_id():
             return
-        before = self.ids()
+        before, off_path = self.ids(), self._ids_off_path()
         self._link(len(before), message_id)
         self._unload()
+        off_path.update(before)
+        off_path.difference_update(self.ids())
+        self._off_path, self._children_off_path = off_path, None
         for each in before:
             if each not in self:
                 self.note_rewrite(each)
@@ -263,8 +293,7 @@ class Transcript:
     def _link(self, index: int, parent: str | None) -> None:
         """Make whatever is at `index`, a message or the end of the path, follow `parent`."""
         if index < len(self._path):
-            query = f"UPDATE agentsrt_messages SET parent_id = ? WHERE {_ONE}"
-            self._table.write(query, parent, self._conversation, self._path[index].id)
+            self._table.write(_SET_PARENT, parent, self._conversation, self._path[index].id)
         else:
             query = "INSERT OR REPLACE INTO agentsrt_leaves VALUES (?, ?)"
             self._table.write(query, self._conversation, parent)
@@ -274,8 +303,19 @@ class Transcript:
         if self._off_path is None:
             query = "SELECT id FROM agentsrt_messages WHERE conversation = ?"
             stored = {each for (each,) in self._table.read(query, self._conversation)}
-            self._off_path = stored - self._by_id.keys()
+            self._off_path, self._children_off_path = stored - self._by_id.keys(), None
         return self._off_path
+
+    def _branches(self) -> dict[str | None, set[str]]:
+        """The messages off the path, by parent. No index finds them."""
+        off_path = self._ids_off_path()
+        if self._children_off_path is None:
+            self._children_off_path = {}
+            query = f"SELECT parent_id FROM agentsrt_messages WHERE {_ONE}"
+            for each in off_path:
+                ((parent,),) = self._table.read(query, self._conversation, each)
+                self._children_off_path.setdefault(parent, set()).add(each)
+        return self._children_off_path
 
     def _unload(self) -> None:
         self._loaded_at_undo_count = None
@@ -288,15 +328,22 @@ class Transcript:
             self._by_id = {entry.id: entry for entry in self._path}
             self._off_path = None
             self._with_open_calls = {row[0]: None for row in rows if row[2]}
+            self._ids_by_call = None
             self._cache, self._cached_bytes, self._is_hydrated = {}, 0, False
             self._loaded_at_undo_count = undo_count
         return self._path
 
     def _index(self, message_id: str) -> int:
         path = self._load()
-        if path[0].id == message_id:
-            return 0  # Changes come at the ends.
-        return next(i for i in reversed(range(len(path))) if path[i].id == message_id)
+        entry = self._by_id[message_id]
+        # Changes come at the ends, or work their way along the path.
+        if path[0] is entry:
+            return 0
+        for start in (len(path) - _NEAR_THE_END, self._last_found - _NEAR_THE_END, 0):
+            with suppress(ValueError):
+                self._last_found = path.index(entry, max(0, start))
+                break
+        return self._last_found
 
     def _window(self, hidden: Container[str]) -> list[str]:
         ids: list[str] = []

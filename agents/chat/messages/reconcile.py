@@ -4,8 +4,8 @@ Clients post every message they hold, under ids of their own, with tool states a
 be out of date. What the server knows must survive that, and what is new must be stored once.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Protocol
 
@@ -60,9 +60,9 @@ def reconcile(posted: Sequence[Message], stored: Stored, *, is_edit: bool) -> li
     claimed = {message.id for message, is_exact in marked if is_exact or message.id in stored}
 
     @cache
-    def unclaimed() -> list[Message]:
+    def unclaimed() -> _Unclaimed:
         loaded = (stored.get(each) for each in stored.assistant_ids() if each not in claimed)
-        return [message for message in loaded if message is not None]
+        return _Unclaimed(filter(None, loaded))
 
     results: dict[str, Reconciled] = {}
     seen: set[str] = set()
@@ -71,6 +71,7 @@ def reconcile(posted: Sequence[Message], stored: Stored, *, is_edit: bool) -> li
         result = results.get(message_id)
         return (result and result.changed) or stored.get(message_id)
 
+    settled = _SettledCalls(claimed, as_reconciled)
     for given, is_exact in marked:
         if given.id in seen:
             continue
@@ -80,26 +81,89 @@ def reconcile(posted: Sequence[Message], stored: Stored, *, is_edit: bool) -> li
             continue
         wire.check_depth([given.metadata, *given.parts], "A message")
         message = sanitised(given)
-        if (known := stored.get(message.id) or _adopt(message, unclaimed)) is not None:
+        known = stored.get(message.id)
+        if known is None and message.role == "assistant":
+            known = unclaimed().adopt(message)
+        if known is not None:
             merged = _merged(known, message, is_edit)
             results[known.id] = Reconciled(known.id, None if merged == known else merged)
             claimed.add(known.id)
+            settled.note_change(known.id)
             continue
         previous = next(reversed(results), None)
         before = as_reconciled(previous) if previous in claimed and previous else None
-        others = () if given is posted[-1] else claimed
-        if not _is_leftover(message, before, filter(None, map(as_reconciled, others))):
+        if not _is_leftover(message, before, None if given is posted[-1] else settled):
             results[message.id] = Reconciled(message.id, _vouched_for(message), is_new=True)
     return list(results.values())
 
 
-def _adopt(message: Message, unclaimed: Callable[[], list[Message]]) -> Message | None:
-    if message.role != "assistant":
-        return None
-    for index, candidate in enumerate(unclaimed()):
-        if _is_same_reply(candidate, message):
-            return unclaimed().pop(index)
-    return None
+class _Unclaimed:
+    """The stored replies that a client may hold under another id, filed by what they say."""
+
+    def __init__(self, replies: Iterable[Message]) -> None:
+        self._filed: dict[Hashable, OrderedDict[int, Message]] = {}
+        for place, reply in enumerate(replies):
+            for mark in _marks(reply):
+                self._filed.setdefault(mark, OrderedDict())[place] = reply
+
+    def adopt(self, posted: Message) -> Message | None:
+        """The oldest that is the same reply. It is not offered again."""
+        found: dict[int, Message] = {}
+        for mark in _marks(posted):
+            for place, reply in self._filed.get(mark, OrderedDict()).items():
+                if _is_same_reply(reply, posted):
+                    found[place] = reply
+                    break
+        if not found:
+            return None
+        place = min(found)
+        for mark in _marks(found[place]):
+            del self._filed[mark][place]
+        return found[place]
+
+
+class _SettledCalls:
+    """The settled calls of the known messages. Each message is read when first needed."""
+
+    def __init__(self, known: Iterable[str], read: Callable[[str], Message | None]) -> None:
+        self._read = read
+        self._unread = set(known)
+        self._of_message: dict[str, list[Hashable]] = {}
+        self._counts = Counter[Hashable]()
+
+    def note_change(self, message_id: str) -> None:
+        self._unread.add(message_id)
+
+    def has(self, call: Part) -> bool:
+        while self._unread:
+            message = self._read(message_id := self._unread.pop())
+            parts = tool_parts(message) if message else ()
+            marks = [_call_mark(part) for part in parts if is_settled(part)]
+            self._counts.subtract(self._of_message.get(message_id, ()))
+            self._counts.update(marks)
+            self._of_message[message_id] = marks
+        return self._counts[_call_mark(call)] > 0
+
+
+def _marks(reply: Message) -> set[Hashable]:
+    """Two messages that are the same reply share at least one of these."""
+    reply = sanitised(reply)
+    return {(key, _call_mark(part)) for key, part in _calls(reply).items()} or {
+        _frozen(_gist(reply))
+    }
+
+
+def _call_mark(call: Part) -> Hashable:
+    return call["toolCallId"], tool_name(call), _frozen(calls.as_object(call.get("input")))
+
+
+def _frozen(value: object) -> Hashable:
+    """Equal where the JSON values are."""
+    if isinstance(value, dict):
+        return frozenset((key, _frozen(each)) for key, each in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    return value
 
 
 def _is_same_reply(stored: Message, posted: Message) -> bool:
@@ -112,7 +176,7 @@ def _is_same_reply(stored: Message, posted: Message) -> bool:
     return bool(shared) and all(_is_same_call(ours[each], theirs[each]) for each in shared)
 
 
-def _is_leftover(message: Message, before: Message | None, known: Iterable[Message]) -> bool:
+def _is_leftover(message: Message, before: Message | None, settled: _SettledCalls | None) -> bool:
     """Whether an unknown message is only a tab's way of showing something already stored."""
     if message.role != "assistant":
         return False
@@ -124,14 +188,7 @@ def _is_leftover(message: Message, before: Message | None, known: Iterable[Messa
     content = [part for part in message.parts if part["type"] != "step-start"]
     if not all(is_tool(part) and not is_settled(part) for part in content):
         return False
-    settled = [part for each in known for part in tool_parts(each) if is_settled(part)]
-    return all(
-        any(
-            part["toolCallId"] == each["toolCallId"] and _is_same_call(each, part)
-            for each in settled
-        )
-        for part in content
-    )
+    return settled is not None and all(settled.has(part) for part in content)
 
 
 def _contains(whole: Message, piece: Message) -> bool:
