@@ -18,10 +18,13 @@ from agentsrt.runtime.errors import (
     AbortedError,
     ConnectionLostError,
     StorageFailureError,
+    UnreadableStorageError,
     caused_by,
 )
 from agentsrt.runtime.instance.alarm import AT_ONCE
+from agentsrt.runtime.instance.eraser import Eraser
 from agentsrt.runtime.storage.database import Database
+from agentsrt.runtime.storage.placeholder import Placeholder
 from agentsrt.runtime.storage.records import FacetDeletion, RecordCache, Records
 from agentsrt.runtime.storage.storage import HOLDS_ANYTHING
 from agentsrt.runtime.waiting import Nudge
@@ -45,8 +48,11 @@ class Committer:
         self._records = Records(cache.run_unfenced)
         self.fenced_records = Records(cache.run)
         self.readers = Readers(lease.connection)
+        self._eraser = Eraser(instance, lease, self.database)
+        self.placeholder = Placeholder(self.database)
         self._held_for_deletions = 0
-        self._remove_if_empty = False
+        self._new_deletions: list[FacetDeletion] = []
+        self._was_wiped = False
         self._forget_alarm = False
         self.failed = False
         self.version_to_stamp: int | None = None
@@ -55,8 +61,14 @@ class Committer:
     def holds_nothing(self) -> bool:
         return not self.database.run_unfenced(HOLDS_ANYTHING)
 
-    def remove_file_if_left_empty(self) -> None:
-        self._remove_if_empty = True
+    def note_wipe(self) -> None:
+        self._was_wiped = True
+
+    def add_deletion(self, deletion: FacetDeletion) -> None:
+        """It joins the stored list at the commit, so that many rewrite that list only once."""
+        self.database.expect_commit()
+        self._new_deletions.append(deletion)
+        self.database.when_undone(self._drop_last_deletion)
 
     def forget_alarm_on_release(self) -> None:
         self._forget_alarm = True
@@ -73,7 +85,8 @@ class Committer:
         """Until the instance has ended and, if it did so gracefully, its last write is durable."""
         try:
             while not self._discarding:
-                if self.database.dirty:
+                is_shrinking = self._eraser.is_shrinking and self._instance.end_reason is None
+                if self.database.dirty or is_shrinking:
                     await self._commit_round()
                 elif self._instance.end_reason is None and self.readers.waiting:
                     self.readers.advance(self.database.lift_guard)
@@ -92,14 +105,20 @@ class Committer:
 
     async def release(self) -> float | None:
         """Give the storage up, without the uncommitted writes. Returns when to wake next."""
+        instance, left_empty = self._instance, False
         try:
             self.readers.close()
             self.database.roll_back()
+            self._new_deletions.clear()
             if self._forget_alarm:
                 self._records.alarm.set(None)
                 self.database.commit()
             wake_at = self._wake_time()
-            left_empty = self._remove_if_empty and wake_at is None and self.holds_nothing()
+            if self._may_tidy_up:
+                left_empty = wake_at is None and self._has_nothing_to_keep()
+                left_empty = left_empty and await instance.family.is_childless()
+                if not left_empty:
+                    await self._eraser.finish()
             self.database.roll_back()
         except Exception:
             self.failed = True
@@ -107,14 +126,32 @@ class Committer:
             await self._lease.abandon()
             return None
         await self._lease.release(wake_at)
-        if left_empty:
-            await self._instance.family.remove_if_childless()
+        if left_empty and not instance.cell.children:
+            await instance.node.backend.delete(instance.id)
         return wake_at
+
+    def _has_nothing_to_keep(self) -> bool:
+        """Open sockets are not stored, and their next frame makes the file again."""
+        if self._records.auto_response.get() is not None and not self._was_wiped:
+            return False
+        return self.holds_nothing() or self.placeholder.is_all_there_is()
+
+    def _drop_last_deletion(self) -> None:
+        self._new_deletions.pop()
 
     @property
     def _discarding(self) -> bool:
         end_reason = self._instance.end_reason
         return end_reason is not None and not end_reason.graceful
+
+    @property
+    def _may_tidy_up(self) -> bool:
+        """Not storage that is failing, is a newer release's, or may be another node's by now."""
+        end_reason = self._instance.end_reason
+        if self.failed or end_reason is None:
+            return False
+        unfit = (ConnectionLostError, StorageFailureError, UnreadableStorageError)
+        return end_reason.graceful or not isinstance(end_reason.error, unfit)
 
     async def _commit_round(self) -> None:
         instance, lease = self._instance, self._lease
@@ -128,13 +165,15 @@ class Committer:
             self._records.data_version.set(self.version_to_stamp)
             self.version_to_stamp = None
         transaction = instance.output.latest
-        deletions = self._records.facet_deletions.get()
+        deletions = [*(self._records.facet_deletions.get() or ()), *self._new_deletions]
+        if self._new_deletions:
+            self._records.facet_deletions.set(deletions)
+            self._new_deletions.clear()
+        self._eraser.before_commit()
         self.database.commit()
         if self.readers.waiting:  # An actor that never stops writing must not starve them.
             self.readers.advance(self.database.lift_guard)
-        if lease.needs_compacting:
-            with instance.input.held():
-                await lease.compact(self.database.lend())
+        await self._eraser.after_commit()
         committed_at = trio.current_time()
         await lease.make_durable()
         took = trio.current_time() - committed_at
@@ -160,7 +199,7 @@ class Committer:
             self._records.facet_deletions.set(listed[len(deletions) :] or None)
 
     def _wake_time(self) -> float | None:
-        if self._records.facet_deletions.get():
+        if self._records.facet_deletions.get() or self._new_deletions:
             return AT_ONCE
         alarm = self._records.alarm.get()
         return self._instance.alarm.wake_time(alarm) if alarm else None

@@ -87,9 +87,8 @@ class Family:
             cell.end(EndReason(error, spares_sockets=True))
 
     def delete(self, facet: ActorId | None, close_reason: str) -> None:
-        record = self._instance.records.facet_deletions
         deletion = FacetDeletion((facet.class_name, facet.name) if facet else None, close_reason)
-        record.set([*(record.get() or []), deletion])
+        self._instance.committer.add_deletion(deletion)
         database = self._instance.committer.database
         database.when_kept(lambda: self.cut_off(facet, FacetDeletedError()))
 
@@ -108,11 +107,14 @@ class Family:
                 await released.wait()
         await instance.node.backend.delete(facet or instance.id, facets_only=facet is None)
 
-    async def remove_if_childless(self) -> None:
+    async def is_childless(self) -> bool:
+        """For an instance that has ended. Its facets end with it, and empty ones go first."""
         instance = self._instance
-        backend = instance.node.backend
-        if not await backend.stored(instance.id, "", 1) and not instance.cell.children:
-            await backend.delete(instance.id)
+        for cell in list(instance.cell.children):
+            if cell.instance is not None and cell.instance.parent is instance:
+                await cell.instance.released.wait()
+        stored = await instance.node.backend.stored(instance.id, "", 1)
+        return not stored and not instance.cell.children
 
     def _cells(self, facet: ActorId | None) -> list[Cell]:
         if facet is None:

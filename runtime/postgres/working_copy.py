@@ -12,6 +12,7 @@ from pathlib import Path
 
 import apsw
 
+from agentsrt.runtime.backend.erasing import configure_erasing, zero_remnants_in
 from agentsrt.runtime.backend.interface import FORMAT_VERSION
 from agentsrt.runtime.backend.wal_file import FRAME_BYTES, LOG_HEADER_BYTES, NewerFormatError
 from agentsrt.runtime.postgres.pages import pack_entry, pack_page
@@ -39,6 +40,7 @@ class WorkingCopy:
             opened.callback(connection.close, force=True)
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
             connection.execute(_CONFIGURE).fetchall()
+            configure_erasing(connection, is_new=self.page_count == 0)
             connection.pragma("journal_mode", "wal")
             connection.set_wal_hook(self._note_commit)  # Also ends automatic checkpoints.
             version = connection.pragma("user_version")
@@ -72,6 +74,7 @@ class WorkingCopy:
         self.connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
         self._frames = self._frames_taken = self.log_length = 0
         changed, self._changed = self._changed, set()
+        zero_remnants_in(self.connection, sorted(changed), sync=False)
         # Closing this drops SQLite's lock on the file, which no other process looks for.
         with self._path.open("rb", buffering=0) as file:
             return [

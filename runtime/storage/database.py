@@ -30,6 +30,8 @@ _BROKEN_FILE = (apsw.IOError, apsw.CorruptError, apsw.NotADBError, apsw.CantOpen
 # SQLite authorizes a statement once, when it enters the cache. The mark keeps the runtime's
 # entries apart from an actor's own "COMMIT".
 _TRUSTED_MARK = "/* runtime */ "
+_TEXT_INDEX_PARTS = ("_content", "_docsize")
+"""The endings of the tables in which SQLite keeps a row for each row of a full-text index."""
 _AWAITED = (
     "Code awaited inside `with storage.transaction():`, so its writes were rolled back. "
     "Other events run at an await: do the waiting before or after the block."
@@ -62,6 +64,8 @@ class Database:
         self._savepoint_task: trio.lowlevel.Task | None = None
         self._tasks_that_awaited: set[trio.lowlevel.Task | None] = set()
         self.on_new_table: Callable[[], None] = lambda: None
+        self.text_indexes_with_deletions: set[str] = set()
+        """Each gets here when a row is first deleted from it. A name may be no such index's."""
         self.dirty = False
         self.undo_count = 0
         """Rises whenever writes are undone, so that a cache can tell it may be stale."""
@@ -84,6 +88,13 @@ class Database:
         """For the committer, which still has work to do after the actor's code is cut off."""
         self.note_await()
         return self._execute(statement, bindings, trusted=True)
+
+    def expect_commit(self) -> None:
+        """Count as a write, for something that the committer stores just before it commits."""
+        self._check_usable()
+        if not self.dirty:
+            self.dirty = True
+            self._on_first_write()
 
     def has_table(self, name: str) -> bool:
         self._check_usable()
@@ -243,6 +254,8 @@ class Database:
     def _authorize(
         self, action: int, first: str | None, second: str | None, schema: str | None, _: str | None
     ) -> int:
+        if action == apsw.SQLITE_DELETE and first and first.endswith(_TEXT_INDEX_PARTS):
+            self.text_indexes_with_deletions.add(first.rpartition("_")[0])
         if self._trusted or (refusal := guard.refusal(action, first, second, schema)) is None:
             return apsw.SQLITE_OK
         self._refusal = refusal

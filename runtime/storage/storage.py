@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from agentsrt.runtime.aio.crossing import any_library
+from agentsrt.runtime.backend.erasing import quoted
 from agentsrt.runtime.storage.database import Database
 from agentsrt.runtime.storage.kv import KeyValue
 from agentsrt.runtime.storage.records import StoredAlarm
@@ -87,15 +88,15 @@ class Storage:
         database.run("PRAGMA defer_foreign_keys = on")
         # Dropping a parent table deletes its rows first, which could set triggers off.
         for (name,) in database.run("SELECT name FROM sqlite_schema WHERE type = 'trigger'"):
-            database.run(f"DROP TRIGGER {_quoted(name)}")
+            database.run(f"DROP TRIGGER {quoted(name)}")
         for kind, name in database.run(ACTORS_OWN_OBJECTS):
-            database.run(f"DROP {kind} IF EXISTS {_quoted(name)}")
+            database.run(f"DROP {kind} IF EXISTS {quoted(name)}")
         database.run("PRAGMA defer_foreign_keys = off")
         database.run("DELETE FROM _cf_kv")
         database.undo_count += 1
         self.delete_alarm()
         self._instance.family.delete_all()
-        self._instance.committer.remove_file_if_left_empty()
+        self._instance.committer.note_wipe()
         self._instance.note("wipe", None)
 
 
@@ -107,7 +108,3 @@ def epoch_seconds(when: float | datetime) -> float:
     if isinstance(when, bool) or not isinstance(when, int | float) or not math.isfinite(when):
         raise ValueError(f"A time must be a datetime or a finite number of seconds, not {when!r}.")
     return float(when)
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

@@ -25,7 +25,7 @@ def spoil_header(path):
 def spoil_rows(path):
     fold_log(path)
     with path.open("r+b") as file:
-        file.seek(4096)
+        file.seek(2 * 4096)  # After the schema and the pointer map.
         file.write(b"junk" * 1024)
 
 

@@ -140,7 +140,7 @@ async def test_a_facet_woken_just_as_it_is_erased_does_not_come_back(machine, mo
         for _ in range(20):
             await stub.descend(1)
             await inside(stub, lambda ctx: ctx.facets.delete(Nested, "child"))
-    assert leases == [None] * 20
+        assert leases == [None] * 20
 
 
 async def test_a_deletion_that_keeps_failing_backs_off_and_then_completes(machine, monkeypatch):

@@ -16,7 +16,7 @@ from support.process import AGENTSRT, PATIENCE
 
 ODD_NAME = "../größe ☃\n'"
 FAR_FUTURE = 4_000_000_000.5
-AGENT_COUNT = 6
+AGENT_COUNT = 5
 
 
 def run(folder, *arguments, env=None):

@@ -98,6 +98,9 @@ def in_two_halves(request):
 
 
 class Helper(Think):
+    async def on_start(self):
+        self.ctx.storage.kv.put("started", True)  # Or it would have no file to list.
+
     def get_model(self):
         return ScriptedModel(respond=in_two_halves)
 
