@@ -16,6 +16,7 @@ from agentsrt.agents.chat.consent.requests import Request
 from agentsrt.agents.chat.conversation import report_outcome, resume_in
 from agentsrt.agents.chat.conversations import Conversations
 from agentsrt.agents.chat.messages.tool_states import DENIED, cut
+from agentsrt.agents.chat.turns.listener import Listener
 from agentsrt.agents.chat.turns.store import current_store
 from agentsrt.agents.current import current_connection
 from agentsrt.agents.tools.running_call import is_outside_turn
@@ -46,7 +47,9 @@ class Executions(Overseer):
         self._jobs = self._scheduler.jobs
         self._resuming: dict[str, trio.Event] = {}
         self._jobs.register(KIND, Handler(self._pick_up))
-        self._desk = part_of(agent.ctx, Conversations).desk
+        conversations = part_of(agent.ctx, Conversations)
+        conversations.on_open.append(lambda conversation: _Clearing(self._journal, conversation.id))
+        self._desk = conversations.desk
         self._desk.code = self
 
     def pending(self, id: str | None = None) -> list[dict[str, Any]]:
@@ -209,6 +212,17 @@ class Executions(Overseer):
         self._journal.save(execution)
         self._jobs.remove(KIND, execution.id)
         self.concluded(execution)
+
+
+class _Clearing(Listener):
+    """An execution holds code, inputs and a result, which go with the messages that show them."""
+
+    def __init__(self, journal: Journal, conversation_id: str) -> None:
+        self._journal = journal
+        self._conversation_id = conversation_id
+
+    def cleared(self, without: object) -> None:
+        self._journal.forget_conversation(self._conversation_id)
 
 
 def _not_pending(id: str) -> Output:

@@ -105,8 +105,14 @@ class Journal:
                 MAX_KEPT,
             )
             for (id,) in old:
-                self._executions.change("DELETE FROM agentsrt_executions WHERE id = ?", id)
-                self.calls(id).forget_all()
+                self._delete(id)
+
+    def forget_conversation(self, conversation_id: str) -> None:
+        """Code that is resuming stops at its next call, and is left to say so."""
+        query = "SELECT id, data FROM agentsrt_executions WHERE status != 'resuming'"
+        for id, data in self._executions.read(query):
+            if msgspec.json.decode(data, type=Execution).origin.conversation_id == conversation_id:
+                self._delete(id)
 
     def calls(self, id: str) -> journal.Journal[Call]:
         return journal.Journal(self._ctx, id, Call)
@@ -115,6 +121,10 @@ class Journal:
         call = self.calls(id).last()
         assert call is not None, "a paused execution has the call that paused it"
         return call
+
+    def _delete(self, id: str) -> None:
+        self._executions.change("DELETE FROM agentsrt_executions WHERE id = ?", id)
+        self.calls(id).forget_all()
 
     def _where(self, condition: str, value: str) -> list[Execution]:
         query = f"SELECT data FROM agentsrt_executions WHERE {condition} ORDER BY position"

@@ -69,6 +69,7 @@ class Engine:
         def forget() -> None:
             store.state.now = store.state.now.after_clear()
             store.state.save()
+            store.records.forget_words(store.id)
             store.emit("message:clear", {})
             store.listeners.tell(Listener.cleared, sender)
 

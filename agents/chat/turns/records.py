@@ -117,6 +117,16 @@ class TurnRecords:
     def forget_conversation(self, conversation_id: str) -> None:
         self._delete(f"conversation = ? AND {_IS_SPARE}", conversation_id)
 
+    def forget_words(self, conversation_id: str) -> None:
+        """For a conversation that is cleared. An error may quote it."""
+        query = (
+            "SELECT conversation, id, json, size FROM agentsrt_turn_records "
+            f"WHERE conversation = ? AND status != 'completed' AND {_IS_SPARE}"
+        )
+        for row in self._table.read(query, conversation_id):
+            if (record := self._decoded(*row)).error or record.abort_reason:
+                self.put(replace(record, error=None, abort_reason=None))
+
     # Owed hooks.
 
     def owing_hooks(self) -> list[int]:
