@@ -1,10 +1,13 @@
 """One large thing against a tenth of it, by the server's processor time and peak memory."""
 
 import json
+import os
+from contextlib import ExitStack
 from tempfile import mkdtemp
 from urllib.request import ProxyHandler, build_opener
 
 from kit import Result, Server, message
+from loops_app import LOOPS
 
 ABOUT_TEN = 12
 ROUNDS = 3
@@ -50,10 +53,51 @@ def workspace(folder, size=10_000):
     yield from _compare(folder, "A workspace of {} files", size, use_files)
 
 
-def _compare(folder, title, size, work, rounds=ROUNDS):
+def loops(folder, size=3000):
+    """Each public operation, many times over in one agent. LOOPS=a,b chooses among them."""
+
+    def in_agent(loop):
+        def work(server, name, count):
+            with server.tab(f"looper/{name}") as tab:
+                tab.call("loop", loop, count)
+
+        return work
+
+    def posting(make):
+        def work(server, name, count):
+            with server.tab(f"looper/{name}") as tab:
+                for kind in ("known", "unknown"):
+                    tab.turn(1, [make(f"{kind} {n}") for n in range(count)])
+
+        return work
+
+    def connections(server, name, count):
+        with ExitStack() as stack:
+            for _ in range(count):
+                tab = stack.enter_context(server.tab(f"looper/{name}"))
+                tab.call("find_me")
+
+    chosen = os.environ.get("LOOPS", "").split(",")
+    for name, work in {
+        "unknown_replies": posting(lambda text: message("assistant", text)),
+        "unknown_calls": posting(_reply_with_call),
+        "connections": connections,
+        **{name: in_agent(name) for name in LOOPS},
+    }.items():
+        if name in chosen or not any(chosen):
+            title = f"{{}} {name.replace('_', ' ')}"
+            yield next(_compare(folder, title, size, work, 1, "loops_app.py"))
+
+
+def _reply_with_call(text):
+    call = {"type": "tool-look", "toolCallId": "call_0", "state": "input-available"}
+    return message("assistant", "") | {"parts": [call | {"input": {"at": text}}]}
+
+
+def _compare(folder, title, size, work, rounds=ROUNDS, app="chat_app.py"):
     """The least of a few rounds, since noise only ever adds."""
     small, large = (
-        [min(gauge) for gauge in zip(*(_cost(folder, work, n) for _ in range(rounds)), strict=True)]
+        list(map(min, zip(*(_cost(folder, app, work, n) for _ in range(rounds)), strict=True)))
         for n in (size // 10, size)
     )
     title = title.format(f"{size:,}")
@@ -64,8 +108,8 @@ def _compare(folder, title, size, work, rounds=ROUNDS):
     yield Result(f"{title}: memory", ratio, "x a tenth", ABOUT_TEN, detail)
 
 
-def _cost(folder, work, count):
-    with Server(mkdtemp(dir=folder), "chat_app.py") as server:
+def _cost(folder, app, work, count):
+    with Server(mkdtemp(dir=folder), app) as server:
         work(server, "warm-up", 10)
         server.forget_peak()
         seconds, memory = server.cpu_seconds(), server.memory()
