@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack, aclosing
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import TYPE_CHECKING, cast
@@ -21,6 +22,11 @@ MAX_CONNECTIONS = 1000
 """In use at once. More requests wait."""
 REQUESTS_PER_LANE = 20
 MAX_UNUSED_LANES = 5
+FIND_ADDRESSES = "agentsrt_find_addresses"
+"""A request's extension: a `Finder`, whose addresses are then the only ones connected to."""
+
+Finder = Callable[[str], Awaitable[list[str]]]
+"""Looks a host up, or raises. Connections are kept for each one, so it must be a plain function."""
 
 
 def gated_client(instance: Instance) -> httpx2.AsyncClient:
@@ -34,15 +40,18 @@ class SharedPool(httpx2.AsyncBaseTransport):
         self._tls = httpx2.create_ssl_context()
         self._places = trio.Semaphore(MAX_CONNECTIONS)
         self._lanes: set[_Lane] = set()
-        self._with_room: dict[_Lane, None] = {}
+        self._with_room: dict[Finder | None, dict[_Lane, None]] = defaultdict(dict)
         """The last one was given back most lately, so it is likeliest to have a warm connection."""
-        self._unused: set[_Lane] = set()
+        self._unused: dict[Finder | None, set[_Lane]] = defaultdict(set)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if "/_agentsrt" in request.url.path:
+            # No console takes a relayed request for a local one, whatever else it can tell.
+            request.headers["via"] = "1.1 agentsrt"
         await self._take_place(request)
         async with AsyncExitStack() as held:
             held.callback(self._places.release)
-            lane = self._take_lane()
+            lane = self._take_lane(request.extensions.get(FIND_ADDRESSES))
             held.push_async_callback(self._give_back, lane)
             response = await lane.client.send(request, stream=True, auth=httpx2.Auth())
             response.stream = _Held(cast(httpx2.AsyncByteStream, response.stream), held.pop_all())
@@ -58,37 +67,44 @@ class SharedPool(httpx2.AsyncBaseTransport):
             return await self._places.acquire()
         raise httpx2.PoolTimeout(f"All {MAX_CONNECTIONS} connections are in use.", request=request)
 
-    def _take_lane(self) -> _Lane:
-        lane = self._with_room.popitem()[0] if self._with_room else _Lane(self._tls)
+    def _take_lane(self, finder: Finder | None) -> _Lane:
+        with_room = self._with_room[finder]
+        lane = with_room.popitem()[0] if with_room else _Lane(self._tls, finder)
         self._lanes.add(lane)
-        self._unused.discard(lane)
+        self._unused[finder].discard(lane)
         lane.requests += 1
         if lane.requests < REQUESTS_PER_LANE:
-            self._with_room[lane] = None
+            with_room[lane] = None
         return lane
 
     async def _give_back(self, lane: _Lane) -> None:
+        with_room, unused = self._with_room[lane.finder], self._unused[lane.finder]
         lane.requests -= 1
-        self._with_room.pop(lane, None)
+        with_room.pop(lane, None)
         if lane.requests == 0:
-            if len(self._unused) >= MAX_UNUSED_LANES:
+            if len(unused) >= MAX_UNUSED_LANES:
                 self._lanes.discard(lane)
                 with trio.CancelScope(shield=True):
                     return await lane.client.aclose()
-            self._unused.add(lane)
-        self._with_room[lane] = None
+            unused.add(lane)
+        with_room[lane] = None
 
 
 class _Lane:
     """Wraps a whole client, because only that honours the proxy environment variables."""
 
-    def __init__(self, tls: ssl.SSLContext) -> None:
+    def __init__(self, tls: ssl.SSLContext, finder: Finder | None) -> None:
         self.requests = 0
+        self.finder = finder
         self.client = httpx2.AsyncClient(
             verify=tls,
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=REQUESTS_PER_LANE),
         )
+        if finder is not None:
+            from agentsrt.runtime.checked_connections import connect_through  # Slow to import.
+
+            connect_through(self.client, finder)
 
 
 class _Held(httpx2.AsyncByteStream):

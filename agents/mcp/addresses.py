@@ -38,7 +38,11 @@ async def resolve(host: str) -> list[str]:
 
 async def check_url(url: str, resolver: Resolver = resolve) -> None:
     """Errors name the host at most, since the rest of a URL may hold a key."""
-    host = _host_of(url)
+    await allowed_addresses(_host_of(url), resolver)
+
+
+async def allowed_addresses(host: str, resolver: Resolver = resolve) -> list[str]:
+    """Raises `McpError` unless every address of the host is allowed."""
     try:
         addresses = [str(ip_address(host))]
     except ValueError:
@@ -54,6 +58,7 @@ async def check_url(url: str, resolver: Resolver = resolve) -> None:
             f"{host} is a private, link-local or unspecified address. "
             "An MCP server must be public or on loopback."
         )
+    return addresses
 
 
 def _host_of(url: str) -> str:

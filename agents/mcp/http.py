@@ -1,13 +1,14 @@
-"""The way out for every MCP request: address check first, then the agent's own gated client."""
+"""The way out for every MCP request: the agent's own gated client, to checked addresses only."""
 
 from collections.abc import AsyncIterator
 from typing import cast
 
 import httpx2
 
-from agentsrt.agents.mcp.addresses import check_url
+from agentsrt.agents.mcp.addresses import allowed_addresses, check_url
 from agentsrt.agents.mcp.status import McpError
 from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.network import FIND_ADDRESSES
 
 MAX_BODY_BYTES = 4 * 2**20
 """For a whole response, or for one event of a stream."""
@@ -20,7 +21,8 @@ class GuardedTransport(httpx2.AsyncBaseTransport):
         self._ctx = ctx
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        await check_url(str(request.url))
+        await check_url(str(request.url))  # All that can be done if a proxy makes the connection.
+        request.extensions[FIND_ADDRESSES] = allowed_addresses
         request.headers["accept-encoding"] = "identity"  # Or the bound would not hold.
         response = await self._ctx.http.send(
             request, stream=True, auth=httpx2.Auth(), follow_redirects=False
