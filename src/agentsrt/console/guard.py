@@ -1,7 +1,8 @@
 """Who may use the console, which reads every agent's data and can reset any of them.
 
-A request passes if it comes straight from this machine, or carries the token. Either way a
-browser must have sent it from the server's own origin, since any page can make it send one.
+A request passes if it carries the token, or comes straight from this machine but not from a
+process that runs agents, whose tools send what a model tells them to. Either way a browser must
+have sent it from the server's own origin, since any page can make it send one.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from starlette.types import Scope
 
 from agentsrt.agents.origins import is_loopback
 from agentsrt.agents.paths import mounted_path
+from agentsrt.runtime.loopback import may_come_from_agents
 
 PREFIX = "/_agentsrt"
 TOKEN_VARIABLE = "AGENTSRT_CONSOLE_TOKEN"
@@ -63,7 +65,7 @@ class Guard:
         """`None` lets the request through. 401 means that the token would have done so."""
         if (foreign := self.refusal_of_other_pages(scope)) is not None:
             return foreign
-        if (self.trusts_loopback and _is_direct(scope)) or self._carries_token(scope):
+        if self._carries_token(scope) or (self.trusts_loopback and _is_direct(scope)):
             return None
         if self.has_token:
             return PlainTextResponse(
@@ -72,7 +74,10 @@ class Guard:
                 {"www-authenticate": "Bearer"},
             )
         if self.trusts_loopback:
-            cause = "Only direct requests from the server's own machine are answered here."
+            cause = (
+                "Only direct requests from the server's own machine are answered here, and none "
+                "from a process that runs agents."
+            )
         else:
             cause = f"{PUBLIC_URL_VARIABLE} is set, so no request counts as local."
         return PlainTextResponse(f"{cause} Start the server with {TOKEN_VARIABLE} set.", 403)
@@ -89,7 +94,7 @@ class Guard:
         return None if is_own else PlainTextResponse("Other pages may not use the console.", 403)
 
     def is_more_than_a_url(self, scope: Scope) -> bool:
-        """Apps fetch URLs that their users or models choose, and those requests are local too."""
+        """Other programs on this machine may also fetch URLs that their users or models choose."""
         headers = Headers(raw=list(scope["headers"]))
         return (
             headers.get("sec-fetch-site") == "same-origin"
@@ -164,6 +169,7 @@ def _is_direct(scope: Scope) -> bool:
         and not any(name.startswith(_PROXY_HEADERS) for name in headers)
         # A proxy that adds no header may still give itself away: no browser speaks HTTP/1.0.
         and scope.get("http_version") != "1.0"
+        and not may_come_from_agents(scope["client"], scope.get("server"))
     )
 
 
