@@ -1,5 +1,6 @@
 """No request from a process that runs agents counts as local, however it is made."""
 
+import asyncio
 import json
 import socket
 import struct
@@ -7,11 +8,14 @@ import urllib.request
 from itertools import product
 from pathlib import Path
 
+import httpx
 import pytest
+import uvicorn
 from trio_websocket import open_websocket_url
 
+from agentsrt import Agent, App, asgi_app
 from agentsrt.runtime import loopback
-from support.process import Client, Server
+from support.process import PATIENCE, Client, Server
 
 APP = Path(__file__).parents[1] / "support/fetching_app.py"
 WAYS = ["ctx.http", "extension", "httpx", "urllib", "aiohttp", "uvloop"]
@@ -119,3 +123,26 @@ def test_where_the_kernel_does_not_say_this_processs_sockets_are_compared(connec
     monkeypatch.setattr(loopback, "_find", lambda local, remote: None)
     assert loopback.may_come_from_agents(client, server)
     assert not loopback.may_come_from_agents(("127.0.0.1", 1), server)
+
+
+def test_a_host_program_gets_its_metrics_but_no_agents_data(tmp_path):
+    async def main():
+        hosted = asgi_app(App(Idle, async_library="asyncio"), data=tmp_path, console=True)
+        server = uvicorn.Server(uvicorn.Config(hosted, log_config=None))
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            serving = asyncio.create_task(server.serve([listener]))
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            try:
+                async with httpx.AsyncClient(
+                    base_url=url, trust_env=False, timeout=PATIENCE
+                ) as own:
+                    assert (await own.get("/_agentsrt/metrics")).status_code == 200
+                    assert (await own.post(LOOK, content=QUESTION)).status_code == 403
+            finally:
+                server.should_exit = True
+                await serving
+
+    class Idle(Agent):
+        pass
+
+    asyncio.run(main())

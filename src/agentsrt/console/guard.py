@@ -29,13 +29,20 @@ PUBLIC_URL_VARIABLE = "AGENTSRT_PUBLIC_URL"
 COOKIE = "agentsrt_console"
 MIN_TOKEN_LENGTH = 16
 SESSION_SECONDS = 12 * 60 * 60
+_WITHOUT_AGENTS_DATA = (PREFIX, f"{PREFIX}/", f"{PREFIX}/metrics")
 _PROXY_HEADERS = ("forwarded", "x-forwarded-", "via", "x-real-ip")
 
 
 class Guard:
     def __init__(
-        self, token: str = "", public_url: str = "", now: Callable[[], float] = time.time
+        self,
+        token: str = "",
+        public_url: str = "",
+        now: Callable[[], float] = time.time,
+        *,
+        may_be_embedded: bool = True,
     ) -> None:
+        """A host program shares its process with the agents, and may ask for its own metrics."""
         is_fit = len(token) >= MIN_TOKEN_LENGTH and all("!" <= each <= "~" for each in token)
         if token and not is_fit:
             raise ValueError(
@@ -45,12 +52,13 @@ class Guard:
         self._token = token.encode()
         self._public_url = public_url
         self._now = now
+        self._may_be_embedded = may_be_embedded
 
     @classmethod
-    def from_environment(cls) -> Guard:
+    def from_environment(cls, *, may_be_embedded: bool = True) -> Guard:
         """Raises ValueError for a token that is too weak."""
         token, public_url = (os.environ.get(e, "") for e in (TOKEN_VARIABLE, PUBLIC_URL_VARIABLE))
-        return cls(token.strip(), public_url.strip())
+        return cls(token.strip(), public_url.strip(), may_be_embedded=may_be_embedded)
 
     @property
     def has_token(self) -> bool:
@@ -65,7 +73,7 @@ class Guard:
         """`None` lets the request through. 401 means that the token would have done so."""
         if (foreign := self.refusal_of_other_pages(scope)) is not None:
             return foreign
-        if self._carries_token(scope) or (self.trusts_loopback and _is_direct(scope)):
+        if self._carries_token(scope) or self._is_local(scope):
             return None
         if self.has_token:
             return PlainTextResponse(
@@ -118,6 +126,13 @@ class Guard:
             samesite="strict",
         )
 
+    def _is_local(self, scope: Scope) -> bool:
+        if not (self.trusts_loopback and _is_direct(scope)):
+            return False
+        if self._may_be_embedded and mounted_path(scope) in _WITHOUT_AGENTS_DATA:
+            return True
+        return not may_come_from_agents(scope["client"], scope.get("server"))
+
     def _carries_token(self, scope: Scope) -> bool:
         if not self.has_token:
             return False
@@ -169,7 +184,6 @@ def _is_direct(scope: Scope) -> bool:
         and not any(name.startswith(_PROXY_HEADERS) for name in headers)
         # A proxy that adds no header may still give itself away: no browser speaks HTTP/1.0.
         and scope.get("http_version") != "1.0"
-        and not may_come_from_agents(scope["client"], scope.get("server"))
     )
 
 
