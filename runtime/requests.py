@@ -25,7 +25,7 @@ SOCKET_KEY = "agentsrt.socket"
 """In the scope of a request that asks for a WebSocket. Its type is still "http"."""
 STREAM_BUFFER_CHUNKS = 16
 STREAM_BUFFER_BYTES = 256 * 1024
-"""With more than this unread, the body's generator is not asked for its next chunk."""
+"""With more than this unread, the body's generator waits before it makes its next chunk."""
 
 Chunk = str | bytes | memoryview
 
@@ -76,10 +76,13 @@ def _relayed(instance: Instance, response: Response, scope: Scope) -> StreamingR
         unread += len(chunk)
         with trio.move_on_after(instance.settings.slow_reader_timeout) as patience:
             await sender.send(chunk)
-            while unread > STREAM_BUFFER_BYTES:
-                await taken.wait()
         if patience.cancelled_caught:
             raise ConnectionLostError()
+        if unread > STREAM_BUFFER_BYTES:
+            # Running out of time is no fault here: a slow client may be busy with a large chunk.
+            with trio.move_on_after(instance.settings.slow_reader_timeout):
+                while unread > STREAM_BUFFER_BYTES:
+                    await taken.wait()
 
     async def send(message: Message) -> None:
         if message.get("body"):

@@ -8,6 +8,7 @@ from starlette.responses import Response, StreamingResponse
 
 from agentsrt.runtime.actor import Actor
 from agentsrt.runtime.buffers import Account, Buffers
+from agentsrt.runtime.requests import make_request
 from agentsrt.runtime.server.asgi import HandlerAsgi
 from agentsrt.runtime.server.traffic import Traffic
 from agentsrt.runtime.settings import MIB, Settings
@@ -167,6 +168,24 @@ async def test_a_stalled_download_is_cut_to_make_room(path):
         for reader in readers:
             assert len((await reader.frame())[1]) == BIG
         await until(lambda: server.traffic.buffers.used == 0)
+
+
+async def test_a_slow_client_gets_all_of_a_stream_of_large_chunks(machine):
+    class Files(Actor):
+        async def fetch(self, request):
+            async def chunks():
+                for _ in range(4):
+                    yield b"x" * MIB
+
+            return StreamingResponse(chunks())
+
+    async with machine.run(Files) as node:
+        request = make_request({"type": "http", "method": "GET", "path": "/", "headers": []})
+        sizes = []
+        async for chunk in (await node.get(Files, "one").fetch(request)).body_iterator:
+            sizes.append(len(chunk))
+            await trio.sleep(2 * Settings.slow_reader_timeout)
+        assert sizes == [MIB] * 4
 
 
 OPEN = UPGRADE % (b"/actor", b"")
