@@ -16,14 +16,15 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 import msgspec
 
-from agentsrt.runtime.archive.inspection import ArchiveError, fault_in
+from agentsrt.runtime.archive.inspection import ArchiveError, fault_in, fill_if_blank
+from agentsrt.runtime.archive.scratch import appearing_at, scratch_file
 from agentsrt.runtime.backend.interface import StoredActor
-from agentsrt.runtime.backend.real_disk import sync_path
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.settings import MIB
 
@@ -55,16 +56,25 @@ _ENTRY: msgspec.json.Decoder[_Actor | _End] = msgspec.json.Decoder(_Actor | _End
 
 
 class ArchiveWriter:
-    def __init__(self, stream: gzip.GzipFile, scratch: Path) -> None:
+    def __init__(self, stream: gzip.GzipFile, copy: Path) -> None:
         self._stream = stream
-        self.scratch = scratch
-        """A folder for the files on their way in."""
+        self.copy = copy
+        """A scratch file, for each actor on its way in."""
         self.count = 0
+
+    @cached_property
+    def scratch(self) -> Path:
+        """A folder for the files on their way in from a cluster."""
+        self._folder = tempfile.TemporaryDirectory(prefix="agentsrt-export-")
+        return Path(self._folder.name)
 
     def add(self, actor: StoredActor, database: Path, location: str) -> None:
         """What an import would refuse is refused here, while the original still exists."""
         if (fault := fault_in(database)) is not None:
             raise ArchiveError(f"{location} cannot be exported: {fault}. No archive was written.")
+        self.add_checked(actor, database)
+
+    def add_checked(self, actor: StoredActor, database: Path) -> None:
         path = [(step.class_name, step.name) for step in actor.id.path]
         self.write_line(_Actor(path, actor.created_at, actor.wake_at, database.stat().st_size))
         with database.open("rb") as file:
@@ -83,19 +93,22 @@ def new_archive(path: Path) -> Iterator[ArchiveWriter]:
         raise taken
     if not path.parent.is_dir():
         raise ArchiveError(f"There is no folder {path.parent} to write the archive in.")
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".agentsrt-export-") as scratch:
-        partial = Path(scratch, "archive")
-        partial.touch(0o600)
-        with gzip.GzipFile(partial, "wb", _FASTEST) as stream:
-            writer = ArchiveWriter(stream, Path(scratch))
+    try:
+        with (
+            appearing_at(path) as file,
+            scratch_file(path.parent) as copy,
+            gzip.GzipFile("", "wb", _FASTEST, file) as stream,
+        ):
+            writer = ArchiveWriter(stream, copy)
             writer.write_line(_Header(ARCHIVE_VERSION))
-            yield writer
+            try:
+                yield writer
+            finally:
+                if "scratch" in vars(writer):
+                    writer._folder.cleanup()
             writer.write_line(_End(writer.count))
-        sync_path(partial)
-        if os.path.lexists(path):
-            raise taken
-        partial.rename(path)
-        sync_path(path.parent)
+    except FileExistsError:
+        raise taken from None
 
 
 class ArchiveReader:
@@ -135,6 +148,7 @@ class ArchiveReader:
                         f"{str(actor)!r} in {self._path} cannot be imported: {fault}. "
                         "Nothing was imported."
                     )
+                fill_if_blank(database)
                 self.count += 1
                 yield StoredActor(actor, entry.created_at, entry.wake_at)
         if self._read(1) or entry.actors != len(seen):  # Reading on checks the checksum.
@@ -143,11 +157,11 @@ class ArchiveReader:
             raise ArchiveError(f"No agent in {self._path} matches. Nothing was imported.")
 
     def _extract(self, size: int, database: Path) -> None:
-        database.unlink(missing_ok=True)
-        if size > shutil.disk_usage(database.parent).free:
+        database.write_bytes(b"")
+        if size > shutil.disk_usage(database).free:
             raise ArchiveError(
-                f"{self._path} holds an agent of {size:,} bytes, for which {database.parent} has "
-                "no room. Nothing was imported."
+                f"{self._path} holds an agent of {size:,} bytes, for which the disk has no room. "
+                "Nothing was imported."
             )
         with database.open("wb") as file:
             while size:

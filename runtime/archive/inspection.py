@@ -6,6 +6,8 @@ from pathlib import Path
 
 import apsw
 
+from agentsrt.runtime.archive.scratch import connect
+from agentsrt.runtime.backend.actor_file import blank
 from agentsrt.runtime.backend.interface import FORMAT_VERSION
 from agentsrt.runtime.errors import AgentsrtError
 from agentsrt.runtime.storage.guard import PAGE_BYTES
@@ -30,12 +32,18 @@ def fault_in(database: Path) -> str | None:
     with database.open("rb") as file:
         if file.read(len(_START)) != _START or size % PAGE_BYTES:
             return "its data is not an agent's SQLite file"
-    flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
     try:
-        with closing(apsw.Connection(f"{database.absolute().as_uri()}?immutable=1", flags)) as db:
-            return _fault_in_contents(db)
+        with connect(database) as connection:
+            return _fault_in_contents(connection)
     except (apsw.Error, UnicodeError):
         return "its data is damaged"
+
+
+def fill_if_blank(database: Path) -> bool:
+    """In a data folder, a file without tables would be a lost one. Returns whether it was so."""
+    if is_blank := database.stat().st_size <= PAGE_BYTES:
+        database.write_bytes(blank())
+    return is_blank
 
 
 def _fault_in_contents(connection: apsw.Connection) -> str | None:

@@ -1,22 +1,33 @@
-"""The node's own file: which actors exist, and when each must be woken."""
+"""The node's own file: which actors exist, and when each must be woken.
 
+Each run that changes the file counts up its generation, and then makes the lock file that many
+bytes long. So a file that was put back from an earlier backup shows itself by a lower number.
+"""
+
+import logging
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import apsw
+import msgspec
 import trio
 
-from agentsrt.runtime.backend.disk import Disk
+from agentsrt.runtime.backend.actor_file import image_of
+from agentsrt.runtime.backend.disk import LOCK_FILE, Disk
 from agentsrt.runtime.backend.interface import (
+    AT_ONCE,
     FORMAT_VERSION,
     ROWS_SEARCHED_AT_ONCE,
     StoredActor,
     is_found_by,
 )
+from agentsrt.runtime.backend.losses import LostFileError, check_import_finished, check_present
+from agentsrt.runtime.backend.room import is_refused_write
 from agentsrt.runtime.backend.wal_file import NewerFormatError, WalFile
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import DataFolderError
 from agentsrt.runtime.identity import ActorId
 
@@ -37,9 +48,15 @@ CREATE TABLE doomed_files (id TEXT PRIMARY KEY) WITHOUT ROWID;
 """
 _COLUMNS = "id, class_name, name, parent, created_at, wake_at"
 _ADD = "INSERT OR IGNORE INTO actors VALUES (?, ?, ?, ?, ?, ?)"
+_UNLISTED = """
+SELECT value FROM json_each(?)
+WHERE value NOT IN (SELECT id FROM actors) AND value NOT IN (SELECT id FROM doomed_files)
+"""
+_DISTRUST = f"UPDATE actors SET wake_at = {AT_ONCE}; DELETE FROM doomed_files"
 _DOOM_FAMILY = """
 WITH RECURSIVE family (id) AS (
-    SELECT id FROM actors WHERE parent = :top OR (id = :top AND :with_top)
+    SELECT id FROM actors WHERE parent = :top
+    UNION SELECT id FROM actors WHERE id = :top AND :with_top
     UNION SELECT actors.id FROM actors JOIN family ON actors.parent = family.id
 )
 INSERT OR IGNORE INTO doomed_files SELECT id FROM family;
@@ -53,21 +70,25 @@ class Catalogue:
     def __init__(self, disk: Disk) -> None:
         """Blocks."""
         self._disk = disk
-        path = disk.describe(FILE_NAME)
-        if disk.size(FILE_NAME) == 0 and disk.has_actor_files():
-            raise DataFolderError(
-                f"{path} is missing, so the stored agents' alarms would never fire. "
-                "Restore it, or choose another data folder."
-            )
+        is_expected = check_catalogue(disk)
+        had_log = disk.exists(f"{FILE_NAME}-wal")
         try:
-            self._file = WalFile(disk, FILE_NAME, _SCHEMA)
+            self._file = WalFile(disk, FILE_NAME, _SCHEMA, is_expected=is_expected)
         except NewerFormatError as error:
             raise DataFolderError(str(error)) from None
         except (apsw.Error, OSError) as error:
-            raise DataFolderError(
-                f"Cannot open {path}: {error}. Restore it from a backup if it is damaged."
-            ) from error
-        self.is_outdated: bool = self._file.connection.pragma("user_version") < FORMAT_VERSION
+            raise unreadable_catalogue(disk, error) from error
+        connection = self._file.connection
+        connection.pragma("secure_delete", "on")
+        self.is_outdated: bool = connection.pragma("user_version") < FORMAT_VERSION
+        generation: int = connection.pragma("application_id")
+        self.is_inherited = generation == 0 and not self._file.was_created
+        """Only an earlier release has written to it."""
+        self.is_stale = is_expected and _is_stale(disk, generation, had_log=had_log)
+        self._generation = max(generation, disk.size(LOCK_FILE)) + 1
+        self._is_generation_noted = False
+        # A killed process may have deleted actors, and could not clear their traces.
+        self._has_traces = had_log
         self._changes = 0
         self._durable_changes = 0
         self._last_sync_failed = False
@@ -80,14 +101,25 @@ class Catalogue:
         await self.sync()
         self.is_outdated = False
 
-    async def find(self, actor: ActorId) -> StoredActor | None:
+    async def distrust(self) -> None:
+        """For a stale file. An actor that is woken says for itself when its alarm is due."""
+        reason = "It may be older than the agents' files, so each agent's alarm is read again."
+        log(logging.WARNING, "catalogue:stale", file=self._disk.describe(FILE_NAME), reason=reason)
+        await self._change(_DISTRUST, ())
+        await self.sync()
+
+    async def unlisted(self, ids: list[str]) -> list[str]:
+        connection = await self._connection()
+        return [id for (id,) in connection.execute(_UNLISTED, (msgspec.json.encode(ids).decode(),))]
+
+    async def find(self, actor_hex: str) -> StoredActor | None:
         query = f"SELECT {_COLUMNS} FROM actors WHERE id = ?"
         connection = await self._connection()
-        rows = connection.execute(query, (actor.hex,)).fetchall()
+        rows = connection.execute(query, (actor_hex,)).fetchall()
         return _stored(connection, rows[0]) if rows else None
 
-    async def add(self, actor: ActorId, now: float) -> None:
-        await self._change(_ADD, _row_of(StoredActor(actor, now, None)))
+    async def add(self, actor: ActorId, now: float, wake_at: float | None = None) -> None:
+        await self._change(_ADD, _row_of(StoredActor(actor, now, wake_at)))
 
     async def set_wake(self, actor: ActorId, moment: float | None) -> None:
         await self._change("UPDATE actors SET wake_at = ? WHERE id = ?", (moment, actor.hex))
@@ -120,6 +152,7 @@ class Catalogue:
 
     async def doom(self, top: ActorId, *, with_top: bool) -> None:
         """Unlist a family in one step, and remember that its files are still to be removed."""
+        self._has_traces = True
         await self._change(_DOOM_FAMILY, {"top": top.hex, "with_top": with_top})
 
     async def doomed(self) -> list[str]:
@@ -138,23 +171,52 @@ class Catalogue:
                 return
             covered = self._changes
             # After a failed sync the kernel may have dropped the pages and call them clean.
-            rewrite = self._last_sync_failed or self._file.needs_checkpoint
+            rewrite = self._last_sync_failed
             self._last_sync_failed = True
-            await (self._checkpoint() if rewrite else self._disk.run(self._file.sync))
+            if rewrite or self._file.needs_checkpoint:
+                await self._checkpoint(is_needed=rewrite)
+            else:
+                await self._disk.run(self._sync_log)
             self._last_sync_failed = False
             self._durable_changes = covered
 
-    def close(self) -> None:
+    def close(self, *, only_looked: bool = False) -> None:
         """Blocks."""
-        try:
-            self._file.tidy()
-        finally:
-            self._file.close()
+        with closing(self._file) as file:
+            if not only_looked:
+                if self._changes or file.has_commits:
+                    self._write_last()
+                file.put_away()
 
-    async def _checkpoint(self) -> None:
+    def _write_last(self) -> None:
+        connection = self._file.connection
+        try:
+            if self._has_traces:  # SQLite leaves copies of rows that it has moved between pages.
+                connection.execute("VACUUM")
+            self._generation += 1
+            connection.pragma("application_id", self._generation)
+        except apsw.Error as error:
+            if not is_refused_write(error):
+                raise
+        else:
+            self._is_generation_noted = False
+            self._sync_log()
+
+    def _sync_log(self) -> None:
+        self._file.sync()
+        if not self._is_generation_noted:
+            self._is_generation_noted = True
+            with suppress(OSError):
+                self._disk.resize(LOCK_FILE, self._generation)
+
+    async def _checkpoint(self, *, is_needed: bool) -> None:
+        def checkpoint() -> None:
+            self._file.checkpoint() if is_needed else self._file.checkpoint_if_room()
+            self._sync_log()
+
         self._checkpoint_done = done = trio.Event()
         try:
-            await self._disk.run(self._file.checkpoint)
+            await self._disk.run(checkpoint)
         finally:
             self._checkpoint_done = None
             done.set()
@@ -162,6 +224,8 @@ class Catalogue:
     async def _change(self, statement: str, bindings: "apsw.Bindings") -> None:
         connection = await self._connection()
         with connection:
+            if not self._changes:
+                connection.pragma("application_id", self._generation)
             connection.execute(statement, bindings)
         self._changes += 1
         if self._file.needs_checkpoint:
@@ -174,6 +238,52 @@ class Catalogue:
         return self._file.connection
 
 
+def check_catalogue(disk: Disk) -> bool:
+    """Refuses a folder whose catalogue is lost. Returns whether it has actors' files. Blocks."""
+    check_import_finished(disk)
+    is_expected = any(disk.actor_files())
+    try:
+        check_present(disk, FILE_NAME, is_expected=is_expected)
+    except LostFileError as error:
+        raise DataFolderError(
+            f"The list of agents is lost: {error}. Their alarms would never fire. Put the file "
+            "back, or run `agentsrt repair --rebuild` to make the list from the agents' files."
+        ) from None
+    return is_expected
+
+
+def unreadable_catalogue(disk: Disk, error: Exception) -> DataFolderError:
+    return DataFolderError(
+        f"Cannot open {disk.describe(FILE_NAME)}: {error}. If it is damaged, put it back from a "
+        "backup, or run `agentsrt repair --rebuild`."
+    )
+
+
+def _is_stale(disk: Disk, generation: int, *, had_log: bool) -> bool:
+    """An earlier release always left a log, and did not mark the file as needing it."""
+    return generation < disk.size(LOCK_FILE) or (generation == 0 and not had_log)
+
+
+class Listing(NamedTuple):
+    actors: list[StoredActor]
+    doomed: set[str]
+    is_inherited: bool
+
+
+def read_listing(connection: apsw.Connection, disk: Disk) -> Listing:
+    """From a copy of the disk's catalogue, as a server would take it. Blocks."""
+    if (version := connection.pragma("user_version")) > FORMAT_VERSION:
+        raise NewerFormatError(disk.describe(FILE_NAME), version)
+    if version == 0:
+        return Listing([], set(), is_inherited=False)
+    generation = connection.pragma("application_id")
+    if _is_stale(disk, generation, had_log=disk.exists(f"{FILE_NAME}-wal")):
+        connection.execute(_DISTRUST)
+    rows = connection.execute(f"SELECT {_COLUMNS} FROM actors").fetchall()
+    doomed = {id for (id,) in connection.execute("SELECT id FROM doomed_files")}
+    return Listing([_stored(connection, row) for row in rows], doomed, generation == 0)
+
+
 def read_catalogue(copy: Path, original: str) -> list[StoredActor]:
     """All that a copy of the file lists. Blocks."""
     with closing(apsw.Connection(str(copy))) as connection:
@@ -183,14 +293,15 @@ def read_catalogue(copy: Path, original: str) -> list[StoredActor]:
         return [_stored(connection, row) for row in rows]
 
 
-def write_catalogue(path: Path, actors: list[StoredActor]) -> None:
-    """Makes a new file that has no log, and is not synced. Blocks."""
-    with closing(apsw.Connection(str(path))) as connection:
-        connection.execute("PRAGMA synchronous=off; PRAGMA journal_mode=wal").fetchall()
+def write_catalogue(path: Path, actors: list[StoredActor], generation: int = 1) -> None:
+    """Makes a whole file, which is not synced. Blocks."""
+    with closing(apsw.Connection(":memory:")) as connection:
         with connection:
             connection.execute(_SCHEMA)
             connection.pragma("user_version", FORMAT_VERSION)
+            connection.pragma("application_id", generation)
             connection.executemany(_ADD, map(_row_of, actors))
+        path.write_bytes(image_of(connection))
 
 
 def _row_of(actor: StoredActor) -> tuple[Any, ...]:

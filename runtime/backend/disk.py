@@ -1,12 +1,14 @@
 """The file operations that the local backend needs, so that a simulation can supply its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 import apsw
 
 T = TypeVar("T")
+
+LOCK_FILE = "lock"
 
 
 class SyncHandle(Protocol):
@@ -41,6 +43,17 @@ class Disk(Protocol):
     def size(self, name: str) -> int:
         """0 for a missing file."""
 
+    def exists(self, name: str) -> bool: ...
+
+    def resize(self, name: str, size: int) -> None:
+        """Set a file's length without opening it, or make the file. Growth takes no room."""
+
+    def allocate(self, name: str, size: int) -> None:
+        """Make a file take up this much room."""
+
+    def free_bytes(self) -> int | None:
+        """`None` if the disk cannot say."""
+
     def read_start(self, name: str, size: int) -> bytes:
         """Only for a write-ahead log, like `open_for_sync`."""
 
@@ -48,7 +61,8 @@ class Disk(Protocol):
 
     def sync_folder_of(self, name: str) -> None: ...
 
-    def has_actor_files(self) -> bool: ...
+    def actor_files(self) -> Iterator[str]:
+        """The names within the actors' folder."""
 
     def describe(self, name: str) -> str:
         """The file's name as a person would look for it."""

@@ -12,7 +12,9 @@ from agentsrt.runtime.identity import ActorId
 
 FORMAT_VERSION = 2
 """Of a new file. An older file gets it with its migration, after which older releases refuse it."""
-"""Stamped on every file. It covers the tables of every layer."""
+
+AT_ONCE = 0.0
+"""The wake time of an actor that is due whatever the clock says."""
 
 ROWS_SEARCHED_AT_ONCE = 1000
 """No index helps a search, so it reads in short steps and lets other tasks run in between."""
@@ -23,8 +25,8 @@ DAMAGE = (apsw.CorruptError, apsw.NotADBError)
 
 def damaged(location: str, cause: BaseException) -> UnreadableStorageError:
     message = (
-        f"{location} is damaged: {cause}. Restore it and its -wal file from a backup, "
-        "or move both away to start this agent afresh."
+        f"{location} is damaged: {cause}. Put it back from a backup, or stop the server and run "
+        "`agentsrt repair` to restore the agent or discard it."
     )
     return caused_by(UnreadableStorageError(message), cause)
 

@@ -1,21 +1,23 @@
 """The backend for one process: a SQLite file for each actor, and a catalogue beside them."""
 
+import logging
 import math
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from itertools import count
 
 import apsw
 import trio
 
+from agentsrt.runtime.backend.actor_file import file_name
 from agentsrt.runtime.backend.catalogue import Catalogue
 from agentsrt.runtime.backend.disk import Disk
-from agentsrt.runtime.backend.interface import DAMAGE, Lease, StoredActor, Tenant, damaged
-from agentsrt.runtime.backend.wal_file import NewerFormatError, WalFile
-from agentsrt.runtime.diagnostics.logs import log_error
-from agentsrt.runtime.errors import UnreadableStorageError
+from agentsrt.runtime.backend.interface import AT_ONCE, Lease, StoredActor, Tenant
+from agentsrt.runtime.backend.shelf import Shelf
+from agentsrt.runtime.backend.sweeper import Sweeper
+from agentsrt.runtime.backend.wal_file import WalFile
+from agentsrt.runtime.diagnostics.logs import log, log_error
 from agentsrt.runtime.identity import ActorId
-from agentsrt.runtime.storage.schema import ACTOR_SCHEMA
 
 FILES_PER_ACTOR = 3
 SHARE_OF_FILES_FOR_ACTORS = 0.6
@@ -24,10 +26,6 @@ SHARE_OF_FILES_FOR_ACTORS = 0.6
 
 def capacity_for(max_open_files: int) -> int:
     return max(1, int(max_open_files * SHARE_OF_FILES_FOR_ACTORS / FILES_PER_ACTOR))
-
-
-def _file_name(actor_hex: str) -> str:
-    return f"actors/{actor_hex}.db"
 
 
 class LocalBackend:
@@ -40,7 +38,9 @@ class LocalBackend:
         self._disk = disk
         self._now = now
         self._epochs = count(1)  # The folder's lock keeps earlier processes out.
-        self._failed_syncs: set[str] = set()
+        self._shelf = Shelf(disk, only_looks=only_looks)
+        self._tenant: Tenant | None = None
+        self._was_short = False
         self._deleting = trio.Lock()
         self._has_doomed_files = True
 
@@ -50,18 +50,37 @@ class LocalBackend:
 
     def attach(self, tenant: Tenant) -> None:
         """The folder's lock is held until the end, so there is never a loss to report."""
+        self._tenant = tenant
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         with self._disk.claim():
-            self._catalogue = await self._disk.run(lambda: Catalogue(self._disk))
+            self._catalogue = await self._disk.run(self._open_catalogue)
+            self._sweeper = Sweeper(
+                self._disk, self._shelf, self._catalogue, self._now, self._retry_wakes
+            )
             try:
-                yield
+                if self._only_looks:
+                    yield
+                else:
+                    if self._catalogue.is_stale:
+                        with trio.CancelScope(shield=True):
+                            await self._catalogue.distrust()
+                    async with self._sweeper.running():
+                        yield
             finally:
                 try:
-                    await self._disk.run(self._catalogue.close)
+                    await self._disk.run(
+                        lambda: self._catalogue.close(only_looked=self._only_looks)
+                    )
                 except (apsw.Error, OSError) as error:
                     log_error("catalogue:close_failed", error)
+
+    async def is_full(self) -> bool:
+        """Whether writes are refused for lack of room. Asking is enough to end that state."""
+        await self._disk.run(self._shelf.room.check)
+        self._note_room()
+        return self._was_short
 
     async def acquire(self, actor: ActorId, *, create: bool) -> Lease | None:
         if self._catalogue.is_outdated and not self._only_looks:
@@ -70,14 +89,23 @@ class LocalBackend:
         if self._has_doomed_files or self._deleting.locked():
             async with self._deleting:
                 await self._remove_doomed_files()
-        entry = await self._catalogue.find(actor)
-        if entry is None and not create:
-            return None
-        file = await self._disk.run(lambda: self._open_file(actor, listed=entry is not None))
-        lease = _LocalLease(self, actor, file, next(self._epochs))
+        await self._sweeper.keep_off(actor.hex)
+        lease = None
+        try:
+            entry = await self._catalogue.find(actor.hex)
+            if entry is None and not create:
+                return None
+            file = await self._disk.run(lambda: self._shelf.open(actor, listed=entry is not None))
+            lease = _LocalLease(self, actor, file, next(self._epochs))
+        finally:
+            self._note_room()
+            if lease is None:
+                self._sweeper.let_in(actor.hex, has_log=False)
         try:
             if entry is None:
-                await self._catalogue.add(actor, self._now())
+                # A file that the catalogue has forgotten may have an alarm.
+                lease.wake_at = None if file.was_created else AT_ONCE
+                await self._catalogue.add(actor, self._now(), lease.wake_at)
             else:
                 lease.wake_at = entry.wake_at
             # Also covers a wake time that was written but whose sync failed.
@@ -101,59 +129,52 @@ class LocalBackend:
             self._has_doomed_files = True
             await self._catalogue.doom(actor, with_top=not facets_only)
             await self._remove_doomed_files()
+        if self._was_short:
+            await self.is_full()
 
     async def _remove_doomed_files(self) -> None:
-        if doomed := [_file_name(actor_hex) for actor_hex in await self._catalogue.doomed()]:
+        if doomed := await self._catalogue.doomed():
             await self._catalogue.sync()
-            await self._disk.run(lambda: self._remove(doomed))
+            await self._sweeper.wait_until_off(doomed)
+            await self._disk.run(lambda: self._shelf.remove(doomed))
             await self._catalogue.forget_doomed()
             # Were this lost, the next start would erase a new actor of the same name.
             await self._catalogue.sync()
         self._has_doomed_files = False
 
-    def _remove(self, names: list[str]) -> None:
-        for name in names:
-            self._disk.remove(f"{name}-wal")
-            self._disk.remove(name)
-        self._disk.sync_folder_of(names[0])
+    def _open_catalogue(self) -> Catalogue:
+        if not self._only_looks:
+            self._shelf.room.make()
+        catalogue = Catalogue(self._disk)
+        if not self._only_looks:
+            self._shelf.room.check()
+        if catalogue.is_inherited:
+            self._shelf.inherit()
+        return catalogue
 
-    def _open_file(self, actor: ActorId, *, listed: bool) -> WalFile:
-        name = _file_name(actor.hex)
-        try:
-            file = WalFile(self._disk, name, ACTOR_SCHEMA)
-        except NewerFormatError as error:
-            raise UnreadableStorageError(str(error)) from None
-        except (OSError, apsw.IOError):
-            if listed:  # It may have been the sync of what a killed process left.
-                self._failed_syncs.add(actor.hex)
-            raise
-        except DAMAGE as error:
-            if listed:
-                raise damaged(self._disk.describe(name), error) from error
-            # Actors are listed before they may write, so this is a creation that was cut short.
-            self._remove([name])
-            file = WalFile(self._disk, name, ACTOR_SCHEMA)
-        if actor.hex in self._failed_syncs:
-            # The kernel may have dropped those pages and call them clean. Write them anew.
-            try:
-                file.checkpoint()
-                file.sync()
-            except BaseException:
-                file.close()
-                raise
-            self._failed_syncs.discard(actor.hex)
-        return file
+    def _note_room(self) -> None:
+        was_short, self._was_short = self._was_short, self._shelf.room.is_short
+        if self._was_short and not was_short:
+            log(logging.ERROR, "disk:full", reason=self._shelf.room.refusal().strerror)
+        elif was_short and not self._was_short:
+            log(logging.WARNING, "disk:has_room")
+            self._retry_wakes()
+
+    def _retry_wakes(self) -> None:
+        if self._tenant is not None:
+            self._tenant.storage_recovered()
 
 
 class _LocalLease:
     def __init__(self, backend: LocalBackend, actor: ActorId, file: WalFile, epoch: int) -> None:
+        self._backend = backend
         self._disk = backend._disk
         self._catalogue = backend._catalogue
-        self._failed_syncs = backend._failed_syncs
+        self._shelf = backend._shelf
         self._actor = actor
         self._file = file
         self.epoch = epoch
-        self.location = self._disk.describe(_file_name(actor.hex))
+        self.location = f"{actor}: {self._disk.describe(file_name(actor.hex))}"
         self.connection = file.connection
         self.wake_at: float | None = None
 
@@ -170,35 +191,33 @@ class _LocalLease:
         self.wake_at = moment
 
     async def make_durable(self) -> None:
+        self._shelf.room.ration(self.connection)
         if not self._file.is_synced:
             await self._disk.run(self._file.sync)
 
     async def compact(self, on_done: Callable[[], None]) -> None:
         def checkpoint() -> None:
             try:
-                self._file.checkpoint()
+                self._file.checkpoint_if_room(may_grow=not self._shelf.room.is_short)
             finally:
                 on_done()
 
         await self._disk.run_at_once(checkpoint)
 
     async def release(self, wake_at: float | None) -> None:
-        def tidy_and_close() -> None:
-            self._file.tidy()
-            self._file.close()
-
         try:
-            await self._disk.run(tidy_and_close)
+            is_whole = await self._disk.run(lambda: self._shelf.put_away(self._actor, self._file))
         except BaseException:
             await self.abandon()
             raise
+        self._backend._sweeper.let_in(self._actor.hex, has_log=not is_whole)
         if wake_at != self.wake_at:
             # Only ever later than the promise, so it can wait for somebody else's sync.
             await self._catalogue.set_wake(self._actor, wake_at)
 
     async def abandon(self) -> None:
-        # Only when in doubt: rewriting a file that failed by being damaged would add to the harm.
-        if not self._file.is_synced:
-            self._failed_syncs.add(self._actor.hex)
-        with suppress(apsw.Error, OSError):
-            await self._disk.run(self._file.close)
+        try:
+            await self._disk.run(lambda: self._shelf.abandon(self._actor.hex, self._file))
+        finally:
+            self._backend._sweeper.let_in(self._actor.hex, has_log=self._file.has_commits)
+            self._backend._note_room()

@@ -1,23 +1,24 @@
 """A data folder on a POSIX file system."""
 
+import errno
 import fcntl
 import os
 import resource
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import apsw
 
+from agentsrt.runtime.backend.actor_file import ACTOR_FOLDER
+from agentsrt.runtime.backend.disk import LOCK_FILE as LOCK_FILE
 from agentsrt.runtime.backend.workers import Workers
 from agentsrt.runtime.errors import DataFolderError
 
 T = TypeVar("T")
 
-ACTOR_FOLDER = "actors"
-LOCK_FILE = "lock"
 UNLIMITED_FILES = 1_000_000
 
 
@@ -26,10 +27,7 @@ class _Descriptor:
         self._fd = os.open(path, os.O_RDWR)
 
     def sync(self) -> None:
-        if sys.platform == "darwin":
-            fcntl.fcntl(self._fd, fcntl.F_FULLFSYNC)  # Its fsync stops at the drive's cache.
-        else:
-            os.fdatasync(self._fd)
+        _sync(self._fd, with_metadata=False)
 
     def pad_to(self, size: int) -> None:
         end = os.fstat(self._fd).st_size
@@ -90,6 +88,28 @@ class RealDisk:
         except FileNotFoundError:
             return 0
 
+    def exists(self, name: str) -> bool:
+        return (self._folder / name).exists()
+
+    def resize(self, name: str, size: int) -> None:
+        try:
+            os.truncate(self._folder / name, size)
+        except FileNotFoundError:
+            with (self._folder / name).open("ab") as file:
+                file.truncate(size)
+
+    def allocate(self, name: str, size: int) -> None:
+        with (self._folder / name).open("ab") as file:
+            if sys.platform == "linux":
+                os.posix_fallocate(file.fileno(), 0, size)
+            else:
+                file.write(os.urandom(size - file.tell()))  # Zeros might be compressed away.
+
+    def free_bytes(self) -> int | None:
+        facts = os.statvfs(self._folder)
+        blocks = facts.f_bavail if os.geteuid() else facts.f_bfree
+        return blocks * facts.f_frsize if facts.f_blocks else None
+
     def read_start(self, name: str, size: int) -> bytes:
         with (self._folder / name).open("rb", buffering=0) as file:
             return file.read(size)
@@ -100,9 +120,9 @@ class RealDisk:
     def sync_folder_of(self, name: str) -> None:
         sync_path((self._folder / name).parent)
 
-    def has_actor_files(self) -> bool:
-        with os.scandir(self._folder / ACTOR_FOLDER) as entries:
-            return any(entries)
+    def actor_files(self) -> Iterator[str]:
+        with suppress(FileNotFoundError), os.scandir(self._folder / ACTOR_FOLDER) as entries:
+            yield from (entry.name for entry in entries)
 
     def describe(self, name: str) -> str:
         return str(self._folder / name)
@@ -124,6 +144,17 @@ def _make_folder(folder: Path) -> None:
 def sync_path(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        _sync(descriptor, with_metadata=True)
     finally:
         os.close(descriptor)
+
+
+def _sync(descriptor: int, *, with_metadata: bool) -> None:
+    if sys.platform != "darwin":
+        return (os.fsync if with_metadata else os.fdatasync)(descriptor)
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # Its fsync stops at the drive's cache.
+    except OSError as error:
+        if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):
+            raise
+        os.fsync(descriptor)  # All that a network file system offers.

@@ -2,11 +2,11 @@
 
 A commit only appends to the write-ahead log, in the page cache, so it can run on the event
 loop; `sync` then makes it durable from a thread. SQLite still syncs by itself at a checkpoint
-and at the first commit to an empty log. Both happen only inside this class's methods, which all
-block: the log is never left empty, not even on close.
+and at the first commit after one. Both happen only inside this class's methods, which all block.
 
-The folder is synced before a log gets its first frame. So a file that has a log is known to have
-durable names, and opening it again need not sync the folder.
+A file that is put away is whole, and has no log. Opening and reading it writes nothing. The first
+sync after that also syncs the folder, for the new log's name, and only then marks the database as
+needing that log. So a crash never leaves a mark without a log.
 """
 
 import sys
@@ -17,11 +17,16 @@ import apsw
 from agentsrt.runtime.backend.disk import Disk
 from agentsrt.runtime.backend.erasing import configure_erasing
 from agentsrt.runtime.backend.interface import FORMAT_VERSION
+from agentsrt.runtime.backend.losses import (
+    LOG_HEADER_BYTES as LOG_HEADER_BYTES,
+    MARK_BYTES,
+    check_present,
+    is_marked,
+)
+from agentsrt.runtime.backend.room import is_refused_write
+from agentsrt.runtime.storage.guard import PAGE_BYTES
 
 CHECKPOINT_FRAMES = 1000
-CHECKPOINT_FRAMES_ON_CLOSE = 64
-"""Opening a file reads its whole log, so a sleeping actor keeps a short one."""
-LOG_HEADER_BYTES = 32
 FRAME_BYTES = 24 + 4096
 COMMITS_BEFORE_PADDING = 8
 MAX_PADDING_FRAMES = 256
@@ -31,7 +36,7 @@ LOG_STARTS = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83", bytes(4))
 """SQLite's two magic numbers, and the hole that a power cut leaves of an unsynced header."""
 _PRAGMAS = "PRAGMA journal_mode=wal; PRAGMA synchronous=normal; PRAGMA temp_store=memory"
 if sys.platform == "darwin":
-    _PRAGMAS += "; PRAGMA checkpoint_fullfsync=on"
+    _PRAGMAS += "; PRAGMA checkpoint_fullfsync=on; PRAGMA fullfsync=on"
 
 
 class NewerFormatError(Exception):
@@ -43,40 +48,32 @@ class NewerFormatError(Exception):
 
 
 class WalFile:
-    def __init__(self, disk: Disk, name: str, schema: str) -> None:
+    def __init__(self, disk: Disk, name: str, schema: str, *, is_expected: bool) -> None:
+        """Raises `LostFileError`, before it has changed anything."""
+        check_present(disk, name, is_expected=is_expected)
+        self._disk = disk
+        self._name = name
+        self._log_name = log = f"{name}-wal"
+        self._is_open = True
         self._frames = 0
         self._padded_frames = 0
         self._commits = 0
         self._synced_commits = 0
-        has_log = disk.size(f"{name}-wal") > LOG_HEADER_BYTES
-        is_new = disk.size(name) == 0
-        if is_new and has_log:
-            # SQLite would delete the log, which may be all that is left of the data.
-            raise apsw.CorruptError("the database is empty but its log is not")
+        self._checkpoint_at = CHECKPOINT_FRAMES
+        size, log_size = disk.size(name), disk.size(log)
+        self._is_marked = self._log_is_named = is_marked(size)
         self.connection = disk.connect(name)
         try:
-            self._configure(is_new)
-            version = self._first_read_of_version()
-            if version > FORMAT_VERSION:
-                raise NewerFormatError(disk.describe(name), version)
-            is_spent = version == 0 or self._log_is_spent()
-            if is_spent and has_log and disk.read_start(f"{name}-wal", 4) not in LOG_STARTS:
-                # SQLite takes such a log for an empty one, and would write over its commits.
-                raise apsw.CorruptError("its log does not begin as a log does")
-            if version == 0:
-                if not is_new:
-                    # A creation was cut short, perhaps before its first page was synced.
-                    # Changing the journal mode writes and syncs that page again.
-                    self._configure(is_new=True)
-                self._create(disk, name, schema)
-            elif is_spent:
-                disk.sync_folder_of(name)
-                self._stamp()
-            self._log = disk.open_for_sync(f"{name}-wal")
+            self._configure(is_new=size == 0)
+            self.was_created = self._read_or_create(schema, size, log_size)
+            if not self.has_commits:
+                # SQLite would sync the log's header, to guard older frames. This log has none.
+                self.connection.pragma("synchronous", "off")
+            self._log = disk.open_for_sync(log)
         except BaseException:
             self.connection.close(force=True)
             raise
-        if version == 0:
+        if self.was_created or log_size == 0:
             return  # There is nothing to lose yet, so the first write's sync will do.
         try:
             self.sync()  # A killed process may have left commits unsynced.
@@ -90,31 +87,115 @@ class WalFile:
 
     @property
     def needs_checkpoint(self) -> bool:
-        return self._frames >= CHECKPOINT_FRAMES
+        return self._frames >= self._checkpoint_at
+
+    @property
+    def has_commits(self) -> bool:
+        """Whether the log holds any."""
+        return self._frames > 0
+
+    @property
+    def is_untouched(self) -> bool:
+        """It was created just now, and nothing has been written to it."""
+        return self.was_created and self._commits == 1
 
     def sync(self) -> None:
-        covered = self._commits
+        covered, has_commits = self._commits, self.has_commits
+        self._name_log()
         self._log.sync()
         self._synced_commits = covered
+        if has_commits and not self._is_marked:
+            with suppress(OSError):  # The data is safe, and the next sync tries again.
+                if not is_marked(size := self._disk.size(self._name)):
+                    self._disk.resize(self._name, size + MARK_BYTES)
+                self._is_marked = True
 
-    def checkpoint(self, mode: int = apsw.SQLITE_CHECKPOINT_RESTART) -> None:
+    def checkpoint(self) -> None:
         """Fold the log into the database. Nothing else may use the connection meanwhile."""
-        self._commits += 1  # Should this fail, the file does not count as synced.
-        self.connection.wal_checkpoint(mode=mode)
+        self._fold()
         self._stamp()
+        self._checkpoint_at = CHECKPOINT_FRAMES
 
-    def tidy(self) -> None:
-        """Leave the file synced, small and quick to open."""
-        if max(self._frames, self._padded_frames) >= CHECKPOINT_FRAMES_ON_CLOSE:
-            self.checkpoint(apsw.SQLITE_CHECKPOINT_TRUNCATE)
-        if not self.is_synced:
+    def checkpoint_if_room(self, *, may_grow: bool = True) -> None:
+        """Without room the log stays as good as it was, and only gets longer."""
+        self._checkpoint_at = self._frames + CHECKPOINT_FRAMES
+        try:
+            if may_grow or not self._would_grow():
+                self.checkpoint()
+        except (apsw.Error, OSError) as error:
+            if not is_refused_write(error):
+                raise
+
+    def put_away(self, *, may_grow: bool = True) -> bool:
+        """Close the file, whole and without a log. Without room it keeps the log, and says no."""
+        is_whole = not self.has_commits and not self._is_marked
+        try:
+            if not is_whole and (may_grow or not self._would_grow()):
+                self._fold()
+                if is_marked(self._disk.size(self._name)):  # SQLite found nothing to fold.
+                    self._stamp()
+                    self._fold()
+                is_whole = True
+        except (apsw.Error, OSError) as error:
+            if not is_refused_write(error):
+                raise
+        if not is_whole:
             self.sync()
+        self.close()
+        if is_whole:  # Should a power cut bring the log back, it only repeats what is there.
+            self._disk.remove(self._log_name)
+        return is_whole
 
-    def close(self) -> None:
+    def close(self, *, trim: bool = False) -> None:
+        """With `trim`, it gives back the room that a failed commit took."""
+        if not self._is_open:
+            return
+        self._is_open = False
         self._log.close()
         self.connection.close(force=True)
+        size = self._disk.size(self._log_name)
+        if size == 0:
+            self._disk.remove(self._log_name)
+        elif trim and size > (needed := LOG_HEADER_BYTES + max(self._frames, 1) * FRAME_BYTES):
+            self._disk.resize(self._log_name, needed)
 
-    def _configure(self, is_new: bool) -> None:
+    def _read_or_create(self, schema: str, size: int, log_size: int) -> bool:
+        version = self._first_read_of_version()
+        if version > FORMAT_VERSION:
+            raise NewerFormatError(self._disk.describe(self._name), version)
+        # The log's size does not tell: a power cut can leave nothing in it but stale frames.
+        self._frames = self.connection.execute("PRAGMA wal_checkpoint(NOOP)").get[1]
+        is_spent = log_size > LOG_HEADER_BYTES and (version == 0 or not self.has_commits)
+        if is_spent and self._disk.read_start(self._log_name, 4) not in LOG_STARTS:
+            # SQLite takes such a log for an empty one, and would write over its commits.
+            raise apsw.CorruptError("its log does not begin as a log does")
+        if version != 0:
+            return False
+        if self._is_marked:
+            raise apsw.CorruptError("its log has lost its commits")
+        if size:
+            # A creation was cut short, perhaps before its first page was synced.
+            # Changing the journal mode writes and syncs that page again.
+            self._configure(is_new=True)
+        self._create(schema)
+        return True
+
+    def _would_grow(self) -> bool:
+        return bool(self.connection.pragma("page_count") * PAGE_BYTES > self._disk.size(self._name))
+
+    def _fold(self) -> None:
+        self._commits += 1  # Should this fail, the file does not count as synced.
+        self._name_log()
+        self._is_marked = False
+        self.connection.pragma("synchronous", "normal")
+        self.connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_RESTART)
+
+    def _name_log(self) -> None:
+        if not self._log_is_named:
+            self._disk.sync_folder_of(self._name)
+            self._log_is_named = True
+
+    def _configure(self, *, is_new: bool) -> None:
         connection = self.connection
         connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         connection.pragma("locking_mode", "exclusive")
@@ -134,21 +215,14 @@ class WalFile:
         connection.pragma("cache_size", -CACHE_KIB)
         return version
 
-    def _create(self, disk: Disk, name: str, schema: str) -> None:
+    def _create(self, schema: str) -> None:
         connection = self.connection
         connection.pragma("user_version")  # A read makes the log, still empty.
-        disk.sync_folder_of(name)
-        # SQLite would sync the log's header, to guard older frames. This log has none.
+        self._name_log()
         connection.pragma("synchronous", "off")
         with connection:
             connection.execute(schema)
             connection.pragma("user_version", FORMAT_VERSION)
-        connection.pragma("synchronous", "normal")
-
-    def _log_is_spent(self) -> bool:
-        """Its size does not tell: a power cut can leave a log of nothing but stale frames."""
-        ((_, frames, folded),) = self.connection.execute("PRAGMA wal_checkpoint(NOOP)").fetchall()
-        return frames == folded
 
     def _stamp(self) -> None:
         """Gives the log a frame. The version stays as it is, since only a migration raises it."""

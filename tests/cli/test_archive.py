@@ -93,7 +93,7 @@ async def test_an_export_fails_rather_than_write_what_would_not_import(tmp_path)
         opened.write(b"\xff" * 9000)
     code, output = run(tmp_path, "export", "backup")
     assert code == 1
-    assert f"Probe/a ({file}) cannot be exported: its data is damaged" in output
+    assert f"Probe/a ({file}) cannot be read: its data is damaged" in output
     assert [each.name for each in tmp_path.iterdir()] == [".agentsrt"]
 
 

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from agentsrt import Agent, App
-from agentsrt.runtime.backend import catalogue, local
+from agentsrt.runtime.backend import catalogue, local, shelf
 from agentsrt.scheduler.events import LoggingObservability
 from support.chat import Chat
 from support.console_app import Counter, Helper
@@ -269,7 +269,7 @@ async def test_a_damaged_agent_is_reported_and_still_listed(machine, console_on,
     async with console_on(machine) as console:
         await console.host.get(Counter, "one").increment()
         await console.host.end(Counter, "one", "hibernate")
-        monkeypatch.setattr(local, "WalFile", refuse)
+        monkeypatch.setattr(shelf, "WalFile", refuse)
         assert "is damaged" in await console.post("look", 503, about="stored", path=ONE)
         assert (await console.paths(), machine.node._cells) == ([ONE], {})
 

@@ -241,8 +241,7 @@ async def test_an_alarm_on_failing_storage_neither_spins_nor_delays_others(
         await node.get(cls, "broken").wake_in(5)
         await node.get(cls, "fine").wake_in(6)
     if fault == "damage":
-        machine.drive.files[broken].data[:] = b"junk" * 1024
-        del machine.drive.files[broken + "-wal"]
+        machine.drive.files[broken].data[:] = b"junk" * 2048
     machine.drive.fails = lambda operation, name: operation == fault and name.startswith(broken)
     async with machine.run(cls):
         await trio.sleep(7)

@@ -1,4 +1,5 @@
 from contextlib import closing
+from shutil import copytree
 
 import apsw
 import pytest
@@ -56,10 +57,13 @@ async def test_an_unreadable_file_fails_only_its_actor_is_named_and_is_left_alon
 
 @pytest.mark.parametrize("was_folded", [False, True])
 async def test_a_log_that_was_overwritten_is_not_taken_for_an_empty_one(tmp_path, was_folded):
-    path = await populate(tmp_path)
+    live, tmp_path = tmp_path / "live", tmp_path / "killed"
     if was_folded:
-        fold_log(path)
-        await populate(tmp_path)
+        await populate(live)
+    async with real_node(live, Probe) as node:
+        await node.get(Probe, "a").put("other", 1)
+        await node.get(Probe, "b").put("k", "b")
+        path = copytree(live, tmp_path) / file_of(node.get(Probe, "a"))
     log = path.with_suffix(".db-wal")
     with log.open("r+b") as file:
         file.write(b"junk" * 8)
@@ -74,7 +78,7 @@ async def test_a_log_that_was_overwritten_is_not_taken_for_an_empty_one(tmp_path
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
-    [(make_newer, "Upgrade agentsrt"), (spoil_header, "backup"), (empty, "missing")],
+    [(make_newer, "Upgrade agentsrt"), (spoil_header, "backup"), (empty, "is empty")],
 )
 async def test_an_unreadable_catalogue_stops_the_start_and_is_left_alone(tmp_path, spoil, message):
     await populate(tmp_path)

@@ -20,7 +20,6 @@ NAMES = "abc"
 @pytest.fixture(autouse=True)
 def frequent_checkpoints(monkeypatch):
     monkeypatch.setattr(wal_file, "CHECKPOINT_FRAMES", 12)
-    monkeypatch.setattr(wal_file, "CHECKPOINT_FRAMES_ON_CLOSE", 6)
 
 
 class Ledger(Probe):
@@ -293,7 +292,7 @@ async def test_a_creation_that_failed_at_any_step_is_durable_once_retried(machin
         assert await node.get(Probe, "a").read("k") == 2
 
 
-async def test_a_busy_log_grows_in_steps_and_is_cut_back_for_sleep(machine, monkeypatch):
+async def test_a_busy_log_grows_in_steps_and_is_removed_for_sleep(machine, monkeypatch):
     monkeypatch.undo()
     async with machine.run(Probe) as node:
         stub, sizes = node.get(Probe, "a"), set()
@@ -306,4 +305,4 @@ async def test_a_busy_log_grows_in_steps_and_is_cut_back_for_sleep(machine, monk
         stub = node.get(Probe, "a")
         assert await stub.read("k") == 99
         await stub.put("k", 100)
-    assert len(machine.drive.files[f"{file_of(stub)}-wal"].data) < 3 * 4096
+    assert f"{file_of(stub)}-wal" not in machine.drive.files

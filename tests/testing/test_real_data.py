@@ -252,12 +252,11 @@ def newer(path):
 
 
 def spoil_the_catalogue(folder):
-    (folder / "node.db-wal").unlink()
     (folder / "node.db").write_bytes(b"junk" * 2000)
 
 
 def an_agents(folder, suffix=""):
-    return min((folder / "actors").glob(f"*.db{suffix}"))
+    return min((folder / "actors").glob("*.db")).with_suffix(f".db{suffix}")
 
 
 @pytest.mark.parametrize(

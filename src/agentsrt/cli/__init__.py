@@ -13,6 +13,7 @@ _COMMANDS = {
     "import": "archive:import_",
     "inspect": "inspect:inspect",
     "new": "new:new",
+    "repair": "repair:repair",
     "serve": "serve:serve",
 }
 """Each one's module and function. The module is imported only when needed."""

@@ -55,9 +55,9 @@ def export(file: Path, data: str | None, cluster: str | None) -> None:
                 from agentsrt.runtime.postgres.transfer import export_cluster
 
                 await export_cluster(store, archive)
-        return f"Exported {_agents(archive.count)} from {_name_of(store)} to {_name_of(file)}."
+        return f"Exported {count_agents(archive.count)} from {_name_of(store)} to {_name_of(file)}."
 
-    _run(main, store)
+    run_command(main, store)
 
 
 @click.command("import")
@@ -90,9 +90,9 @@ def import_(file: Path, data: str | None, cluster: str | None, only: tuple[str, 
                 from agentsrt.runtime.postgres.transfer import import_cluster
 
                 await import_cluster(store, archive)
-        return f"Imported {_agents(archive.count)} into {_name_of(store)}."
+        return f"Imported {count_agents(archive.count)} into {_name_of(store)}."
 
-    _run(main, store)
+    run_command(main, store)
 
 
 def _choose_store(data: str | None, cluster: str | None) -> Path | str:
@@ -117,7 +117,7 @@ def _name_of(store: Path | str) -> str:
     return click.format_filename(store) if isinstance(store, Path) else "the cluster"
 
 
-def _run(main: Callable[[], Awaitable[str]], store: Path | str) -> None:
+def run_command(main: Callable[[], Awaitable[str]], store: Path | str) -> None:
     import apsw
     import trio
 
@@ -136,5 +136,5 @@ def _run(main: Callable[[], Awaitable[str]], store: Path | str) -> None:
         raise click.ClickException(f"{place}{error.strerror or error}.") from None
 
 
-def _agents(count: int) -> str:
+def count_agents(count: int) -> str:
     return "1 agent" if count == 1 else f"{count:,} agents"

@@ -65,14 +65,14 @@ def _answer(url: str, status: int, body: bytes) -> dict[str, Any]:
 async def _ask_folder(questions: list[Question], folder: Path) -> list[dict[str, Any]]:
     from agentsrt.console.inspector import Inspector
     from agentsrt.console.timeline import Timeline
-    from agentsrt.runtime.backend import catalogue
+    from agentsrt.runtime.archive.folder import is_data_folder
     from agentsrt.runtime.backend.local import LocalBackend
     from agentsrt.runtime.backend.real_disk import RealDisk
     from agentsrt.runtime.node import Node
     from agentsrt.runtime.settings import Settings
     from agentsrt.runtime.world import World
 
-    if not await trio.Path(folder, catalogue.FILE_NAME).is_file():
+    if not is_data_folder(folder):
         raise CommandError(
             f"{folder} holds no agents. Give --data the server's data folder, or --url its address."
         )

@@ -123,6 +123,8 @@ def _cell(value: object) -> object:
 def _date(seconds: float | None) -> str | None:
     if seconds is None:
         return None
+    if seconds == 0:
+        return "at once"
     try:
         return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
     except (OverflowError, ValueError, OSError):

@@ -10,6 +10,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from agentsrt.agents.paths import mounted_path
 from agentsrt.console.guard import PREFIX, Guard
+from agentsrt.runtime.backend.local import LocalBackend
 from agentsrt.runtime.sockets import POLICY_VIOLATION
 
 if TYPE_CHECKING:
@@ -64,10 +65,13 @@ class OperationsRouter:
             response.headers["cache-control"] = "no-store"
             await response(scope, receive, send)
 
-    @property
-    def _is_ready(self) -> bool:
-        is_stopping = self._stop.is_set() or self._node.stopping
-        return not is_stopping and all(check() for check in self.ready_checks)
+    async def _why_not_ready(self) -> str | None:
+        """Anyone may ask, so the answer names no path."""
+        if self._stop.is_set() or self._node.stopping:
+            return "not ready"
+        if isinstance(backend := self._node.backend, LocalBackend) and await backend.is_full():
+            return "not ready: the disk is full"
+        return None if all(check() for check in self.ready_checks) else "not ready"
 
     async def _answer(self, scope: Scope) -> Response:
         # HAProxy's checks use OPTIONS unless they are told otherwise.
@@ -75,14 +79,14 @@ class OperationsRouter:
             return PlainTextResponse("Use GET.\n", 405, {"allow": "GET, HEAD, OPTIONS"})
         if mounted_path(scope) == METRICS:
             return self._guard.refusal(scope) or await self._metrics()
-        if mounted_path(scope) == READY and not self._is_ready:
-            return PlainTextResponse("not ready\n", 503)
+        if mounted_path(scope) == READY and (reason := await self._why_not_ready()):
+            return PlainTextResponse(f"{reason}\n", 503)
         return PlainTextResponse("ok\n")
 
     async def _metrics(self) -> Response:
         from agentsrt.operations import metrics, process
 
-        families = metrics.measure(self._node, self._is_ready)
+        families = metrics.measure(self._node, await self._why_not_ready() is None)
         families += [family for collect in self.collectors for family in collect()]
         families += await trio.to_thread.run_sync(
             process.measure, self._started_at, limiter=self._one_thread

@@ -141,6 +141,17 @@ class MemoryDisk:
     def size(self, name: str) -> int:
         return len(self._files[name].data) if name in self._files else 0
 
+    def exists(self, name: str) -> bool:
+        return name in self._files
+
+    def resize(self, name: str, size: int) -> None:
+        self._files.setdefault(name, _File()).change(size, None)
+
+    allocate = resize
+
+    def free_bytes(self) -> None:
+        """It is full only when `fails` says so."""
+
     def read_start(self, name: str, size: int) -> bytes:
         return bytes(self._files[name].data[:size])
 
@@ -155,8 +166,8 @@ class MemoryDisk:
             (each, file) for each, file in self._files.items() if ("/" in each) == in_actors
         )
 
-    def has_actor_files(self) -> bool:
-        return any("/" in name for name in self._files)
+    def actor_files(self) -> Iterator[str]:
+        return iter([name.partition("/")[2] for name in self._files if "/" in name])
 
     def describe(self, name: str) -> str:
         return name
