@@ -34,7 +34,7 @@ CACHE_KIB = 2000
 
 LOG_STARTS = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83", bytes(4))
 """SQLite's two magic numbers, and the hole that a power cut leaves of an unsynced header."""
-_PRAGMAS = "PRAGMA journal_mode=wal; PRAGMA synchronous=normal; PRAGMA temp_store=memory"
+_PRAGMAS = "PRAGMA synchronous=normal; PRAGMA journal_mode=wal; PRAGMA temp_store=memory"
 if sys.platform == "darwin":
     _PRAGMAS += "; PRAGMA checkpoint_fullfsync=on; PRAGMA fullfsync=on"
 
@@ -62,10 +62,11 @@ class WalFile:
         self._checkpoint_at = CHECKPOINT_FRAMES
         size, log_size = disk.size(name), disk.size(log)
         self._is_marked = self._log_is_named = is_marked(size)
+        is_doubtful = size > 0 and not is_expected
         self.connection = disk.connect(name)
         try:
             self._configure(is_new=size == 0)
-            self.was_created = self._read_or_create(schema, size, log_size)
+            self.was_created = self._read_or_create(schema, log_size, is_doubtful)
             if not self.has_commits:
                 # SQLite would sync the log's header, to guard older frames. This log has none.
                 self.connection.pragma("synchronous", "off")
@@ -159,7 +160,7 @@ class WalFile:
         elif trim and size > (needed := LOG_HEADER_BYTES + max(self._frames, 1) * FRAME_BYTES):
             self._disk.resize(self._log_name, needed)
 
-    def _read_or_create(self, schema: str, size: int, log_size: int) -> bool:
+    def _read_or_create(self, schema: str, log_size: int, is_doubtful: bool) -> bool:
         version = self._first_read_of_version()
         if version > FORMAT_VERSION:
             raise NewerFormatError(self._disk.describe(self._name), version)
@@ -173,9 +174,10 @@ class WalFile:
             return False
         if self._is_marked:
             raise apsw.CorruptError("its log has lost its commits")
-        if size:
+        if is_doubtful:
             # A creation was cut short, perhaps before its first page was synced.
-            # Changing the journal mode writes and syncs that page again.
+            # Changing the journal mode writes and syncs that page again. It also removes the
+            # log for a moment, which must never happen to a file that is expected.
             self._configure(is_new=True)
         self._create(schema)
         return True
@@ -202,6 +204,8 @@ class WalFile:
         if is_new:
             connection.pragma("journal_mode", "off")  # There is nothing to roll back to yet.
         connection.config(apsw.SQLITE_DBCONFIG_ENABLE_FKEY, 1)
+        if is_new:  # The first page is synced once, when the journal mode changes.
+            connection.pragma("synchronous", "off")
         configure_erasing(connection, is_new=is_new)
         connection.execute(_PRAGMAS).fetchall()
         connection.set_wal_hook(self._note_commit)  # Also ends automatic checkpoints.

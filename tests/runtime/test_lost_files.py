@@ -1,13 +1,15 @@
 """A file that has gone is refused by name, or was not needed."""
 
 import logging
+from contextlib import suppress
+from itertools import count
 from random import Random
 
 import pytest
 import trio
 
 from agentsrt.runtime.backend import real_disk
-from agentsrt.runtime.errors import DataFolderError, UnreadableStorageError
+from agentsrt.runtime.errors import DataFolderError, PlatformError, UnreadableStorageError
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.endings import Ending
 from support.probe import Probe, id_of, inside
@@ -193,6 +195,20 @@ async def test_no_crash_in_an_actors_whole_life_is_taken_for_a_loss(machine, how
         async with machine.run(Probe) as node:
             for actor in (A, CHILD):
                 assert (await call(node, actor, "read", "k") or 0) >= acknowledged.get(actor, 0)
+
+
+@pytest.mark.parametrize("failing_step", range(6))
+async def test_a_creation_that_is_cut_short_twice_is_not_taken_for_a_loss(machine, failing_step):
+    async with machine.run(Probe) as node:
+        await node.get(Probe, "a").nap(0)
+        machine.lose_power()
+    async with machine.run(Probe) as node:
+        steps = count()
+        machine.drive.fails = lambda operation, name: next(steps) == failing_step
+        with suppress(PlatformError):
+            await node.get(Probe, "a").put("k", 1)
+        machine.drive.fails = lambda operation, name: False
+        await node.get(Probe, "a").put("k", 2)
 
 
 async def test_a_deleted_actors_name_is_gone_from_the_folder_after_a_stop(machine):

@@ -267,7 +267,6 @@ def an_agents(folder, suffix=""):
         (lambda folder: newer(folder / "node.db"), "data format 99.*Upgrade agentsrt"),
         (lambda folder: newer(an_agents(folder)), "Bank/main.*data format 99.*Upgrade agentsrt"),
         (spoil_the_catalogue, r"node\.db is damaged"),
-        (lambda folder: an_agents(folder).write_bytes(b""), r"\.db is damaged"),
         (lambda folder: an_agents(folder, "-wal").write_bytes(b"junk" * 99), r"\.db is damaged"),
     ],
 )
