@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar, TypeVarTuple, cast
@@ -19,12 +19,18 @@ from agentsrt.runtime.cell import Cell
 from agentsrt.runtime.diagnostics.counters import Counters
 from agentsrt.runtime.diagnostics.instrument import Instruments
 from agentsrt.runtime.diagnostics.logs import EndingLog
-from agentsrt.runtime.errors import ConnectionLostError, InvalidNameError, UnknownClassError
+from agentsrt.runtime.errors import (
+    ConnectionLostError,
+    InvalidNameError,
+    ResetError,
+    UnknownClassError,
+)
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.endings import Ending, EndReason, reason_for
 from agentsrt.runtime.instance.instance import Instance
 from agentsrt.runtime.settings import Settings
 from agentsrt.runtime.sockets import SERVICE_RESTART
+from agentsrt.runtime.trials import Trials
 from agentsrt.runtime.waker import Waker
 from agentsrt.runtime.world import World
 
@@ -33,6 +39,8 @@ if TYPE_CHECKING:
 
 A = TypeVar("A", bound=Actor)
 Args = TypeVarTuple("Args")
+
+STOP_LOOK_INTERVAL = 0.01
 
 
 def index_classes(classes: Iterable[type[Actor]]) -> dict[str, type[Actor]]:
@@ -67,9 +75,12 @@ class Node:
         self.counters = Counters()
         self.instruments = Instruments(self.counters, EndingLog())
         self.waker = Waker(self)
+        self.trials = Trials(is_clustered=backend.confirm_lease is not None)
         self.router: Router | None = None
         self.stopping = False
         """Outside calls are refused, while those in flight may still call other actors."""
+        self.is_winding_down = False
+        """No new tool, step or job starts. In a cluster this comes before `stopping`."""
         self._closed = False
         self._cells: dict[str, Cell] = {}
         self._stop = trio.Event()
@@ -166,6 +177,7 @@ class Node:
             confirm()
 
     def lease_lost(self) -> None:
+        self.trials.begin_new_life()
         self.end_all(EndReason(ConnectionLostError(), close_code=SERVICE_RESTART))
 
     async def wait_for_releases(self) -> None:
@@ -176,7 +188,7 @@ class Node:
 
     def halt(self) -> None:
         """Stop as a killed process would: nothing more is committed, answered or woken."""
-        self.stopping = self._closed = True
+        self.stopping = self.is_winding_down = self._closed = True
         self.end_all(EndReason(ConnectionLostError()))
         for cell in list(self._cells.values()):
             if cell.instance is not None:  # One that was ending gracefully still holds its answers.
@@ -198,7 +210,7 @@ class Node:
                 await self.network.aclose()
 
     def stop(self) -> None:
-        self.stopping = True
+        self.stopping = self.is_winding_down = True
         self._stop.set()
 
     async def _drain(self) -> None:
@@ -206,10 +218,16 @@ class Node:
         await self.close(EndReason(ConnectionLostError(), graceful=True))
 
     async def finish_calls(self) -> None:
+        """And tools, steps and jobs. What is left when this returns is about to be cut off."""
+        self.is_winding_down = True
+        for instance in self.instances():
+            instance.wind_down.begin()
         with trio.move_on_after(self.settings.shutdown_timeout):
-            while busy := [each for each in self.instances() if not each.mailbox.is_empty]:
-                for instance in busy:
-                    await instance.idle.wait_for_calls()
+            while not all(each.wind_down.is_over for each in self.instances()):
+                await trio.sleep(STOP_LOOK_INTERVAL)
+        for instance in self.instances():
+            with suppress(ResetError):
+                instance.suspects.excuse_all()
 
     async def close(self, end_reason: EndReason) -> None:
         """End every instance, wake no more, and wait until all storage is released."""

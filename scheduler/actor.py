@@ -206,6 +206,10 @@ class SchedulingActor(Actor):
         """Forget it. False if there is no such failed job."""
         return self.__scheduler.failed.discard(id)
 
+    def retry_set_aside(self) -> int:
+        """Try again, now, the work that is set aside for killing the process. Gives its count."""
+        return instance_of(self.ctx).suspects.pardon()
+
     # Retry and keep-alive.
 
     @any_library

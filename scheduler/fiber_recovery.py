@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from agentsrt.scheduler.actor import SchedulingActor
 
 KIND = "fiber_recovery"
+HOOK = "on_fiber_recovered"
 MAX_RETRY_DELAY = 300
 
 
@@ -38,7 +39,8 @@ class FiberRecovery:
         self._jobs = jobs
         self._fibers = fibers
         self._table = fibers.table
-        jobs.register(KIND, Handler(self._run_job, give_up=self._give_up))
+        handler = Handler(self._run_job, give_up=self._give_up, method=lambda job: HOOK)
+        jobs.register(KIND, handler)
 
     async def scan(self) -> None:
         if ids := self._table.unfinished_ids():
@@ -88,6 +90,7 @@ class FiberRecovery:
         self._table.begin_recovery(record.id)
         await self._ctx.storage.sync()
         self._emit("fiber:recovery:attempt", record)
+        self._fibers.expect_successor(record)
         tasks_before, fibers_before = _sibling_tasks(), self._fibers.opened_count
         try:
             interrupted = replace(record, status="interrupted")

@@ -12,7 +12,8 @@ import trio
 from msgspec.structs import replace
 
 from agentsrt.runtime.aio.crossing import call_app
-from agentsrt.runtime.context import start_task
+from agentsrt.runtime.context import instance_of, start_task
+from agentsrt.runtime.instance.suspects import Work
 from agentsrt.scheduler.failures import describe
 from agentsrt.scheduler.fiber_table import FiberRecord, FiberRecoveryResult, FiberTable
 from agentsrt.scheduler.keep_alive import KeepAlive
@@ -59,12 +60,18 @@ class Fibers:
         self._keep_alive = keep_alive
         self.table = FiberTable(actor.ctx)
         self._runs: dict[str, _Run] = {}
+        self._suspects = instance_of(actor.ctx).suspects
+        self._cut_off: dict[str, str] = {}
         self.opened_count = 0
         self.on_open: Callable[[], None] | None = None
         """Its writes commit with the row of the fiber that is beginning."""
 
     def is_live(self, id: str) -> bool:
         return id in self._runs
+
+    def expect_successor(self, record: FiberRecord) -> None:
+        """The next fiber of this name carries that one on, and with it any suspicion."""
+        self._cut_off[record.name] = record.id
 
     def owns_row(self, fiber: FiberContext) -> bool:
         """A deleted record's id can be used again while its old task is still unwinding."""
@@ -154,6 +161,8 @@ class Fibers:
         self.opened_count += 1
         if self.on_open is not None:
             self.on_open()
+        if (earlier := self._cut_off.pop(record.name, None)) is not None:
+            self._suspects.pass_on(_as_work(earlier, record.name), _as_work(record.id, record.name))
         release = self._keep_alive.hold(f"fiber {record.name}")
         run = self._runs[record.id] = _Run(FiberContext(record.id, record.name, self), release)
         return run
@@ -187,6 +196,16 @@ class Fibers:
     async def _call(
         self, fiber: FiberContext, function: Callable[[FiberContext], Awaitable[T]]
     ) -> T:
+        work = _as_work(fiber.id, fiber.name)
+        try:
+            await self._suspects.begin(work, syncs=self._suspects.is_suspect(work))
+            return await self._call_now(fiber, function)
+        finally:
+            self._suspects.end(work)
+
+    async def _call_now(
+        self, fiber: FiberContext, function: Callable[[FiberContext], Awaitable[T]]
+    ) -> T:
         about = {"fiber_id": fiber.id, "fiber_name": fiber.name}
         self._actor.emit("fiber:run:started", about)
         began = self._ctx.now()
@@ -204,3 +223,7 @@ class Fibers:
         if not self._ctx.has_ended:
             self._actor.emit("fiber:run:completed", {**about, "elapsed": self._ctx.now() - began})
         return result
+
+
+def _as_work(id: str, name: str) -> Work:
+    return Work("fiber", id, f"fiber {name}")

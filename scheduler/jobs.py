@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.context import ActorContext, instance_of
 from agentsrt.runtime.errors import LimitError
+from agentsrt.runtime.instance.suspects import SET_ASIDE, Work
 from agentsrt.runtime.storage.sql import Sql, SqlValue, Table
+from agentsrt.scheduler.job_clock import JobClock
 from agentsrt.scheduler.retry import RetryOptions
 
 SCHEMA = """
@@ -49,6 +51,12 @@ SET data = ?3, tag = ?4, planned = ?5, due = ?5, after_reset = ?6, {_AFRESH}
 _EARLIEST = """
 SELECT (SELECT min(due) FROM agentsrt_jobs),
        (SELECT min(after_reset) FROM agentsrt_jobs WHERE after_reset IS NOT NULL)
+"""
+# Whatever was due, or waits for a length of time and not for a date. A schedule keeps its `time`.
+_SET_BACK = """
+UPDATE agentsrt_jobs SET due = due - ?2, after_reset = after_reset - ?2,
+    planned = iif(kind = 'schedule', planned, planned - ?2)
+WHERE due <= ?1 OR due != planned OR after_reset IS NOT NULL
 """
 # `put` zeroes the count, which is how a job that was replaced during its run is told apart.
 _THE_ATTEMPT = "kind = ? AND key = ? AND unfinished > 0"
@@ -103,10 +111,12 @@ class Handler(msgspec.Struct, frozen=True):
     """When the job recurs, asked once a run is over."""
     give_up: Callable[[Job, Exception, int], None] = lambda job, error, attempts: None
     """The run failed for good. Its writes commit with the job's removal."""
-    set_aside: Callable[[Job, Exception, int], None] = lambda job, error, attempts: None
+    keep_failed: Callable[[Job, Exception, int], None] = lambda job, error, attempts: None
     """Like `give_up`, but not for a job that was removed or replaced while it ran."""
     check: Callable[[Job], object] = lambda job: None
     """Raises `Blocked` if `run` would."""
+    method: Callable[[Job], str | None] = lambda job: job.kind
+    """Its name in a warning. `None` if it runs none of the app's code."""
 
 
 class _Alarm(NamedTuple):
@@ -117,7 +127,9 @@ class _Alarm(NamedTuple):
         """All past times are the same time, and one that is no earlier adds nothing."""
         when = max(self.when, now)
         sooner = when if self.after_reset is None else max(self.after_reset, now)
-        return _Alarm(when, sooner if sooner < when else None)
+        # Even an equal one tells the alarm to move back with the wall clock.
+        is_soon = self.after_reset is not None and now < sooner <= when
+        return _Alarm(when, sooner if sooner < when or is_soon else None)
 
 
 class Jobs:
@@ -127,6 +139,10 @@ class Jobs:
         self.handlers: dict[str, Handler] = {}
         self.running: Job | None = None
         """The job whose code is under way in this instance."""
+        self.on_clock_set_back: list[Callable[[float], None]] = []
+        """Each is told by how many seconds."""
+        self._clock = JobClock(ctx)
+        self._suspects = instance_of(ctx).suspects
         self._armed: _Alarm | None = None
         self._armed_at_undo_count = 0
         self._alarm_has_rung = False
@@ -167,6 +183,8 @@ class Jobs:
 
         `after_reset` is an earlier time that applies if this instance ends first.
         """
+        self._follow_clock()
+        self._clock.note_write()
         self._table.write(_PUT, kind, key, data, tag, due, after_reset)
         self._arm()
 
@@ -198,11 +216,18 @@ class Jobs:
 
     # For the runner.
 
+    def as_work(self, job: Job) -> Work | None:
+        """How it is on record while it runs, if it could kill the process."""
+        handler = self.handlers.get(job.kind)
+        method = handler.method(job) if handler else None
+        return None if method is None else Work("job", f"{job.kind}:{job.key}", method)
+
     def take_over(self) -> bool:
         """Times that were set for the last instance's end now apply. False if there is no job."""
         earliest = self._earliest()
         if earliest is None:
             return False
+        self._follow_clock()
         if earliest.after_reset is not None:
             self._table.write(
                 "UPDATE agentsrt_jobs SET due = min(due, after_reset), after_reset = NULL "
@@ -219,6 +244,7 @@ class Jobs:
         self._arm()
 
     def next_due(self) -> Job | None:
+        self._follow_clock()
         return self._first("due <= ? ORDER BY due, position", self._ctx.now())
 
     def count_due(self, at_most: int) -> int:
@@ -227,8 +253,8 @@ class Jobs:
         return rows[0][0] if rows else 0
 
     def begin(self, job: Job, due_if_cut_off: float) -> None:
-        changes = "unfinished = unfinished + 1, due = ?, after_reset = NULL"
-        self._change(job, changes, due_if_cut_off)
+        changes = "unfinished = unfinished + 1, due = ?, after_reset = ?"
+        self._change(job, changes, due_if_cut_off, due_if_cut_off if job.unfinished else None)
 
     def still_wanted(self, job: Job) -> bool:
         """False if it was removed or replaced since `begin`. The methods below then do nothing."""
@@ -238,16 +264,17 @@ class Jobs:
         if next_time is None:
             self._remove(_THE_ATTEMPT, job.kind, job.key)
         else:
-            self._update(job, f"planned = ?1, due = ?1, {_AFRESH}", next_time)
+            self._update(job, f"planned = ?1, due = ?1, after_reset = NULL, {_AFRESH}", next_time)
 
     def put_off(self, job: Job, due: float, after_reset: float) -> None:
         self._update(job, "due = ?, after_reset = ?", due, after_reset)
 
     def strike(self, job: Job, due: float) -> None:
-        self._update(job, "due = ?, strikes = strikes + 1", due)
+        self._update(job, "due = ?, after_reset = NULL, strikes = strikes + 1", due)
 
     def wait_to_retry(self, job: Job, due: float, failures: int) -> None:
-        self._update(job, "due = ?, failures = ?, unfinished = 0, strikes = 0", due, failures)
+        changes = "due = ?, after_reset = NULL, failures = ?, unfinished = 0, strikes = 0"
+        self._update(job, changes, due, failures)
 
     # For jobs that the code cannot take.
 
@@ -258,22 +285,41 @@ class Jobs:
         return self._all("blocked IS NOT NULL ORDER BY planned")
 
     def block(self, job: Job, problem: str, next_look: float) -> None:
-        self._change(job, "blocked = ?, due = ?, unfinished = 0", problem, next_look)
+        self._change(
+            job, "blocked = ?, due = ?, after_reset = NULL, unfinished = 0", problem, next_look
+        )
 
     def unblock(self, job: Job) -> None:
         """It takes its old place in the line."""
         self._change(job, "blocked = NULL, due = planned")
 
     def put_off_blocked(self, next_look: float) -> None:
-        self._table.change("UPDATE agentsrt_jobs SET due = ? WHERE blocked IS NOT NULL", next_look)
-        self._arm()
+        """Not those that are set aside, each of which has its own time."""
+        query = """UPDATE agentsrt_jobs SET due = ?
+            WHERE blocked IS NOT NULL AND NOT (instr(blocked, ?) = 1 AND due > ?)"""
+        self._write_times(query, next_look, SET_ASIDE, self._ctx.now())
+
+    def _follow_clock(self) -> None:
+        """What was due stays due, and in its order, when the wall clock is set back."""
+        if (latest := self._clock.time_left_behind()) is not None:
+            shift = latest - self._ctx.now()
+            self._table.change(_SET_BACK, latest, shift)
+            self._clock.note_write()
+            self._armed = None
+            for listener in self.on_clock_set_back:
+                listener(shift)
 
     def _all(self, condition: str, *bindings: SqlValue) -> list[Job]:
         return [Job(*row) for row in self._table.read(f"{_SELECT} WHERE {condition}", *bindings)]
 
     def _change(self, job: Job, changes: str, *bindings: SqlValue) -> None:
         query = f"UPDATE agentsrt_jobs SET {changes} WHERE kind = ? AND key = ?"
-        self._table.change(query, *bindings, job.kind, job.key)
+        self._write_times(query, *bindings, job.kind, job.key)
+
+    def _write_times(self, query: str, *bindings: SqlValue) -> None:
+        self._follow_clock()
+        self._clock.note_write()
+        self._table.change(query, *bindings)
         self._arm()
 
     def _first(self, condition: str, *bindings: SqlValue) -> Job | None:
@@ -282,15 +328,17 @@ class Jobs:
 
     def _update(self, job: Job, changes: str, *bindings: SqlValue) -> None:
         query = f"UPDATE agentsrt_jobs SET {changes} WHERE {_THE_ATTEMPT}"
-        self._table.change(query, *bindings, job.kind, job.key)
-        self._arm()
+        self._write_times(query, *bindings, job.kind, job.key)
 
     def _remove(self, condition: str, *bindings: SqlValue) -> int:
         if self._first(condition, *bindings) is None:
             return 0  # Even a DELETE that matches nothing would cost a commit.
+        self._follow_clock()
         gone = self._table.write(
-            f"DELETE FROM agentsrt_jobs WHERE {condition} RETURNING 1", *bindings
+            f"DELETE FROM agentsrt_jobs WHERE {condition} RETURNING kind, key", *bindings
         )
+        for kind, key in gone:
+            self._suspects.forget(Work("job", f"{kind}:{key}", kind))
         self._arm()
         return len(gone)
 

@@ -31,7 +31,7 @@ class KeepAlive:
         self._born = self._ctx.now()
         self._early_deaths = 0
         """Instances in a row that ended with a hold, all but the first before a heartbeat."""
-        jobs.register(KIND, Handler(self._beat))
+        jobs.register(KIND, Handler(self._beat, method=lambda job: None))
 
     def take_over(self) -> None:
         if not self._holds and (left_behind := self._jobs.get(KIND, KEY)) is not None:

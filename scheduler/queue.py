@@ -50,14 +50,14 @@ class Queue:
         self._actor = actor
         self._ctx = actor.ctx
         self._jobs = jobs
-        self._last_added = ""
         self._failed = failed
         handler = Handler(
             self._run,
             lambda job: _read(job).retry,
             give_up=self._give_up,
-            set_aside=self._set_aside,
+            keep_failed=self._keep_failed,
             check=lambda job: self._prepare(job, _read(job)),
+            method=lambda job: _read(job).callback,
         )
         jobs.register(KIND, handler)
         failed.restorers[KIND] = self._restore
@@ -75,13 +75,9 @@ class Queue:
     def _put(self, stored: _Stored, id: str | None) -> str:
         replaced = None if id is None else self._jobs.get(KIND, id)
         key = self._ctx.new_id() if id is None else id
-        if replaced is not None:
-            due = replaced.planned
-        else:
+        if replaced is None:
             self._jobs.reserve(KIND, self._actor.max_pending_jobs)
-            # A wall clock that steps back must not let an item overtake.
-            ahead = self._jobs.get(KIND, self._last_added)
-            due, self._last_added = max(self._ctx.now(), ahead.planned if ahead else 0), key
+        due = self._ctx.now() if replaced is None else min(replaced.planned, self._ctx.now())
         self._jobs.put(KIND, key, due, to_json(stored), tag=stored.callback)
         about = {"id": key, "callback": stored.callback}
         self._ctx.storage.when_kept(lambda: self._actor.emit("queue:create", about))
@@ -124,7 +120,7 @@ class Queue:
             self._actor.emit("queue:retry", about)
         await call()
 
-    def _set_aside(self, job: Job, error: Exception, attempts: int) -> None:
+    def _keep_failed(self, job: Job, error: Exception, attempts: int) -> None:
         self._failed.add(job, _read(job).callback, error, attempts)
 
     def _restore(self, job: Job) -> None:

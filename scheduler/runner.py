@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import trio
 
 from agentsrt.runtime.aio.crossing import call_app
-from agentsrt.runtime.context import note
+from agentsrt.runtime.context import instance_of, note
 from agentsrt.runtime.diagnostics.logs import log, log_error
+from agentsrt.runtime.instance.suspects import Work
 from agentsrt.scheduler.blocked import BlockedJobs
 from agentsrt.scheduler.failures import Failure, classify, cut_off_delay, describe
 from agentsrt.scheduler.jobs import Blocked, Handler, Job, Jobs
@@ -52,6 +53,9 @@ class Runner:
         self._actor = actor
         self._ctx = actor.ctx
         self._jobs = jobs
+        self._suspects = instance_of(actor.ctx).suspects
+        self._wind_down = instance_of(actor.ctx).wind_down
+        instance_of(actor.ctx).alarm.runs_jobs = True
         self._rang_at = 0.0
         self._behind = False
 
@@ -60,15 +64,35 @@ class Runner:
         self._jobs.alarm_rang()
         self._watch_backlog()
         for _ in range(MAX_JOBS_PER_ALARM):
-            if (job := self._jobs.next_due()) is None:
+            if self._wind_down.has_begun or (job := self._jobs.next_due()) is None:
                 break
-            if job.blocked is None:
-                await self._run(job)
-            else:
+            if job.blocked is not None:
                 self._blocked.look_again()
+            elif (work := self._jobs.as_work(job)) is None:
+                await self._run(job)
+            elif not (self._suspects.is_suspect(work) and self._blocked.sets_aside(job)):
+                await self._run_on_record(job, work)
             if trio.current_time() >= self._deadline(LAST_START):
                 break
         self._jobs.alarm_handled()
+
+    async def _run_on_record(self, job: Job, work: Work) -> None:
+        if not self._suspects.is_suspect(work):
+            await self._suspects.begin(work)
+        elif not await self._wait_to_begin(work) or self._jobs.get(job.kind, job.key) != job:
+            self._suspects.postpone(work)
+            return
+        try:
+            await self._run(job)
+        finally:
+            self._suspects.end(work)
+
+    async def _wait_to_begin(self, work: Work) -> bool:
+        """False if the node stops first, or the job would no longer have its full time."""
+        patience = trio.CancelScope(deadline=self._deadline(LAST_START))
+        with self._wind_down.cancels(patience):
+            await self._suspects.begin(work)
+        return not (patience.cancelled_caught or self._wind_down.has_begun)
 
     async def _run(self, job: Job) -> None:
         if (handler := self._jobs.handlers.get(job.kind)) is None:
@@ -151,7 +175,7 @@ class Runner:
     ) -> None:
         if self._jobs.still_wanted(job):
             self._jobs.finish(job, next_time)
-            handler.set_aside(job, setback.error, setback.attempts)
+            handler.keep_failed(job, setback.error, setback.attempts)
         handler.give_up(job, setback.error, setback.attempts)
 
     async def _strike(self, job: Job, handler: Handler, setback: _Setback) -> None:

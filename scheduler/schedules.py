@@ -52,8 +52,9 @@ class Schedules:
             lambda job: read(job).retry,
             self._next_time,
             self._give_up,
-            self._set_aside,
+            self._keep_failed,
             lambda job: self._prepare(job, read(job)),
+            lambda job: read(job).callback,
         )
         jobs.register(KIND, handler)
         failed.restorers[KIND] = self._restore
@@ -179,7 +180,7 @@ class Schedules:
         about = {"id": job.key, "callback": read(job).callback, "attempts": attempts}
         self._actor.emit("schedule:error", {**about, "error": describe(error)})
 
-    def _set_aside(self, job: Job, error: Exception, attempts: int) -> None:
+    def _keep_failed(self, job: Job, error: Exception, attempts: int) -> None:
         stored = read(job)
         self._failed.add(job, stored.callback, error, attempts, recurring=stored.recurs)
 

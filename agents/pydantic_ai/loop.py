@@ -234,7 +234,7 @@ class _AgentLoop(Loop):
             self._batch.note_start(_available(self._calls[call.tool_call_id]), idempotent)
 
         await self._tell(chunks)
-        await await_trio(self._batch.until_stored())
+        await await_trio(self._batch.until_it_may_start(self._calls[call.tool_call_id].id))
 
     def running(
         self, call: theirs.ToolCallPart, idempotent: bool

@@ -2,6 +2,9 @@
 
 Each attempt is stored before it starts, together with the time of the next one. A reset can
 record nothing, so this is what makes an alarm that keeps killing its instance back off.
+
+An alarm for a date follows the wall clock. One that means "now" or "soon" is stored with what the
+clock showed, and moves back with it.
 """
 
 from __future__ import annotations
@@ -16,6 +19,7 @@ from msgspec.structs import replace
 from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.instance.mailbox import Event
+from agentsrt.runtime.instance.suspects import Work
 from agentsrt.runtime.storage.records import StoredAlarm
 from agentsrt.runtime.waiting import Nudge, Reply
 
@@ -27,6 +31,7 @@ AT_ONCE = 0.0
 FIRST_RETRY_DELAY = 2
 MAX_DOUBLINGS = 5
 MAX_JITTER = 0.25
+_ALARM = Work("alarm", "", "start-up or alarm")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,9 @@ class AlarmRunner:
         self.changed = Nudge()
         self._run_at: float | None = 0  # Until it has been read, it may be due.
         self._in_handler = False
+        self.runs_jobs = False
+        """They are on record one by one, so only the start-up before them can be a suspect."""
+        instance.suspects.on_pardon.append(self._ring_now)
 
     @property
     def is_due(self) -> bool:
@@ -55,22 +63,42 @@ class AlarmRunner:
 
     def wake_time(self, alarm: StoredAlarm) -> float:
         """What the node's index is to hold for this alarm."""
-        return AT_ONCE if alarm.wake_at <= self._instance.node.world.now() else alarm.wake_at
+        instance = self._instance
+        # A restart may find the clock anywhere. After a mere reset, the exact time saves a wake.
+        may_restart = instance.end_reason is None or instance.node.is_winding_down
+        is_due = alarm.wake_at <= max(instance.node.world.now(), alarm.set_at)
+        return AT_ONCE if is_due or (alarm.set_at and may_restart) else alarm.wake_at
+
+    def set(self, moment: float, after_reset: float | None) -> None:
+        now, record = self._instance.node.world.now(), self._instance.records.alarm
+        alarm = StoredAlarm(max(moment, now), max(moment, now), after_reset=after_reset)
+        if (stored := record.get()) is None or replace(stored, set_at=0) != alarm:
+            is_a_date = moment > now and after_reset is None
+            record.set(alarm if is_a_date else replace(alarm, set_at=now))
+        self.changed.give()
+
+    def note_start(self) -> None:
+        """The actor has started, so its start-up is no longer deadly, if it ever was."""
+        if self.runs_jobs:
+            was_set_aside = self._instance.suspects.set_aside(_ALARM) is not None
+            self._instance.suspects.end(_ALARM)
+            if was_set_aside:
+                self._ring_now()
 
     def take_over(self) -> None:
         """Called before a new instance's first event."""
-        record = self._instance.records.alarm
-        if (alarm := record.get()) is not None and alarm.after_reset is not None:
-            record.set(StoredAlarm(alarm.wake_at, alarm.wake_at))
+        if (alarm := self._read()) is not None and alarm.after_reset is not None:
+            moment = alarm.wake_at
+            self._instance.records.alarm.set(StoredAlarm(moment, moment, set_at=alarm.set_at))
 
     async def run(self) -> None:
         instance = self._instance
         try:
-            while instance.end_reason is None and not instance.node.stopping:
-                was_due, alarm = self.is_due, instance.records.alarm.get()
+            while instance.end_reason is None and not instance.wind_down.has_begun:
+                was_due, alarm = self.is_due, self._read()
                 self._run_at = alarm.run_at if alarm else None
                 if alarm is not None and self.is_due:
-                    await self._attempt(alarm)
+                    await self._attempt_unless_set_aside(alarm)
                     continue
                 if was_due:
                     instance.idle.note_change()
@@ -82,12 +110,39 @@ class AlarmRunner:
             if instance.end_reason is None:
                 instance.storage_failed(error)
 
+    def _read(self) -> StoredAlarm | None:
+        record, now = self._instance.records.alarm, self._instance.node.world.now()
+        if (alarm := record.get()) is not None and now < alarm.set_at:
+            record.set(alarm := alarm.set_back_to(now))
+        return alarm
+
+    def _ring_now(self) -> None:
+        record, now = self._instance.records.alarm, self._instance.node.world.now()
+        if (alarm := record.get()) is not None and _is_attempt(alarm):
+            record.set(replace(alarm, run_at=now, set_at=now))
+            self.changed.give()
+
+    async def _attempt_unless_set_aside(self, alarm: StoredAlarm) -> None:
+        instance, suspects = self._instance, self._instance.suspects
+        if self.runs_jobs and instance.started:
+            await self._attempt(alarm)
+        elif (aside := suspects.set_aside(_ALARM)) is not None:
+            unfinished = max(1, alarm.unfinished)
+            waiting = replace(alarm, run_at=aside.until, unfinished=unfinished, set_at=0)
+            instance.records.alarm.set(replace(waiting, after_reset=None))
+        else:
+            await suspects.begin(_ALARM)
+            if instance.records.alarm.get() == alarm and not instance.wind_down.has_begun:
+                await self._attempt(alarm)
+                suspects.end(_ALARM)
+            else:
+                suspects.postpone(_ALARM)
+
     async def _attempt(self, alarm: StoredAlarm) -> None:
         instance = self._instance
-        next_attempt = self._retry_time(alarm.unfinished)
-        instance.records.alarm.set(
-            replace(alarm, run_at=next_attempt, unfinished=alarm.unfinished + 1, after_reset=None)
-        )
+        next_attempt, now = self._retry_time(alarm.unfinished), instance.node.world.now()
+        begun = replace(alarm, unfinished=alarm.unfinished + 1, after_reset=None)
+        instance.records.alarm.set(replace(begun, run_at=next_attempt, set_at=now))
         await instance.output.wait()
         instance.check_storage()
         finished: Reply[None] = Reply()
@@ -118,14 +173,16 @@ class AlarmRunner:
 
     def _conclude(self, *, failed: bool) -> None:
         self._instance.node.instruments.tell(Instrument.alarm_ran, self._instance.id, failed)
+        self._instance.suspects.end(_ALARM)
         record = self._instance.records.alarm
         alarm = record.get()
         if alarm is None or not _is_attempt(alarm):
             return  # The handler set or deleted the alarm, which settles the matter.
         if failed and alarm.failures < self._instance.settings.alarm_retries:
             failures = alarm.failures + 1
-            run_at = self._retry_time(failures)
-            record.set(StoredAlarm(alarm.scheduled_time, run_at, failures, alarm.unfinished - 1))
+            run_at, now = self._retry_time(failures), self._instance.node.world.now()
+            retry = StoredAlarm(alarm.scheduled_time, run_at, failures, alarm.unfinished - 1)
+            record.set(replace(retry, set_at=now))
         else:
             record.set(None)
 

@@ -88,10 +88,6 @@ class IdleWatch:
                 self._next_change = trio.Event()
             await self._next_change.wait()
 
-    async def wait_for_calls(self) -> None:
-        instance = self._instance
-        await self.wait_until(lambda: instance.end_reason is not None or instance.mailbox.is_empty)
-
     async def wait_out_grace(self) -> None:
         """Until superseded code has finished, or has had its time."""
         instance = self._instance

@@ -28,7 +28,9 @@ from agentsrt.runtime.instance.idle import IdleWatch
 from agentsrt.runtime.instance.input_gate import InputGate
 from agentsrt.runtime.instance.mailbox import Event, Mailbox
 from agentsrt.runtime.instance.output_gate import Drop, OutputGate, Release
+from agentsrt.runtime.instance.suspects import Suspects
 from agentsrt.runtime.instance.tasks import Tasks
+from agentsrt.runtime.instance.wind_down import WindDown
 from agentsrt.runtime.storage.migrations import migrate
 from agentsrt.runtime.storage.records import Records
 from agentsrt.runtime.web_socket import WebSockets
@@ -57,6 +59,8 @@ class Instance:
         self.output = OutputGate(cell.node.backend.confirm_lease)
         self.mailbox = Mailbox(self)
         self.family = Family(self)
+        self.suspects = Suspects(self)
+        self.wind_down = WindDown(self)
         self.alarm = AlarmRunner(self)
         self.idle = IdleWatch(self)
         self.web_sockets = WebSockets(self)
@@ -159,6 +163,7 @@ class Instance:
         await self.run_alone(self.actor.prepare_instance)
         self.check_storage()
         self.started = True
+        self.alarm.note_start()
         self.node.instruments.tell(Instrument.instance_started, self.id)
         self.note("start", None)
 
@@ -208,6 +213,7 @@ class Instance:
         self.has_storage = True
         if self.end_reason is None:
             self.cell.auto_response = self.records.auto_response.get()
+            self.suspects.take_over()
             self.alarm.take_over()
             await self.committer.finish_interrupted_deletions()
         if self.end_reason is None:
@@ -255,6 +261,7 @@ class Instance:
             self.mailbox.fail_running(end_reason.error)
         if not end_reason.runs_on and hasattr(self, "tasks"):
             self.tasks.cancel()
+        self.suspects.close()
         self.family.end_with_parent(end_reason)
         if not end_reason.graceful and (loses_output or not end_reason.spares_sockets):
             self.cell.drop_sockets(end_reason.close_code)

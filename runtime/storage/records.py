@@ -22,10 +22,34 @@ class StoredAlarm(msgspec.Struct, frozen=True):
     """Runs that began and never ended: cut off by a reset, or under way now."""
     after_reset: float | None = None
     """An earlier time, which applies if the instance that set the alarm ends first."""
+    set_at: float = 0
+    """What the clock showed, if the times mean "now" or "soon" rather than a date."""
 
     @property
     def wake_at(self) -> float:
         return self.run_at if self.after_reset is None else min(self.run_at, self.after_reset)
+
+    def set_back_to(self, now: float) -> "StoredAlarm":
+        """The same alarm, had the clock shown `now` when it was set."""
+        shift = self.set_at - now
+        sooner = None if self.after_reset is None else self.after_reset - shift
+        times = {"scheduled_time": self.scheduled_time - shift, "run_at": self.run_at - shift}
+        return msgspec.structs.replace(self, **times, after_reset=sooner, set_at=now)
+
+
+class Suspicion(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A piece of work that is running, or was when the process died."""
+
+    method: str
+    since: float
+    life: str | None = None
+    """That of the node which is running it."""
+    is_on_trial: bool = False
+    deaths: int = 0
+    blames: int = 0
+    """Those of the deaths that came during a trial."""
+    until: float = 0
+    """It is set aside before this time."""
 
 
 class FacetDeletion(msgspec.Struct, frozen=True):
@@ -49,13 +73,34 @@ class Record(Generic[T]):
         return msgspec.msgpack.decode(rows[0][0], type=self._shape) if rows else None
 
     def set(self, value: T | None) -> None:
-        if value == self.get():
-            return  # Saying the same again must not cost a sync.
+        if value != self.get():  # Saying the same again must not cost a sync.
+            self.overwrite(value)
+
+    def overwrite(self, value: T | None) -> None:
         if value is None:
             self._run("DELETE FROM _cf_meta WHERE key = ?", (self._key,))
         else:
             row = (self._key, msgspec.msgpack.encode(value))
             self._run("INSERT OR REPLACE INTO _cf_meta VALUES (?, ?)", row)
+
+
+class Suspicions:
+    """A record each, since an actor may run any number of fibers."""
+
+    _PREFIX = "running:"
+
+    def __init__(self, run: Callable[[str, Sequence[Any]], list[Row]]) -> None:
+        self._run = run
+
+    def all(self) -> dict[str, Suspicion]:
+        rows = self._run(f"SELECT key, value FROM _cf_meta WHERE key GLOB '{self._PREFIX}*'", ())
+        return {
+            key.removeprefix(self._PREFIX): msgspec.msgpack.decode(value, type=Suspicion)
+            for key, value in rows
+        }
+
+    def set(self, key: str, value: Suspicion | None) -> None:
+        Record(self._run, self._PREFIX + key, Suspicion).overwrite(value)
 
 
 class Records:
@@ -65,6 +110,8 @@ class Records:
         self.facet_deletions = Record(run, "facet_deletions", list[FacetDeletion])
         self.schema_versions = Record(run, "schema_versions", dict[str, int])
         self.data_version = Record(run, "data_version", int)
+        self.jobs_written_at = Record(run, "jobs_written_at", float)
+        self.suspicions = Suspicions(run)
 
 
 class RecordCache:

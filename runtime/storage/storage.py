@@ -12,7 +12,6 @@ from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.backend.erasing import quoted
 from agentsrt.runtime.storage.database import Database
 from agentsrt.runtime.storage.kv import KeyValue
-from agentsrt.runtime.storage.records import StoredAlarm
 from agentsrt.runtime.storage.sql import Sql
 
 if TYPE_CHECKING:
@@ -74,10 +73,8 @@ class Storage:
         moment = epoch_seconds(when)
         if moment <= 0:
             raise ValueError(f"An alarm needs a time after 1970, such as ctx.now() + 5: {when!r}")
-        moment = max(moment, self._instance.node.world.now())
         sooner = None if after_reset is None else epoch_seconds(after_reset)
-        self._instance.records.alarm.set(StoredAlarm(moment, moment, after_reset=sooner))
-        self._instance.alarm.changed.give()
+        self._instance.alarm.set(moment, sooner)
 
     def delete_alarm(self) -> None:
         self._instance.records.alarm.set(None)

@@ -19,6 +19,7 @@ from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import instance_of, start_task
 from agentsrt.runtime.default_hooks import is_overridden
 from agentsrt.runtime.errors import CopyError
+from agentsrt.runtime.instance.suspects import SET_ASIDE
 from agentsrt.runtime.waiting import Changes, Nudge, Reply
 from agentsrt.scheduler.callbacks import to_json
 from agentsrt.scheduler.jobs import Handler, Job, Jobs
@@ -58,18 +59,22 @@ class Dispatcher:
         self._ctx = actor.ctx
         self._jobs = jobs
         self._keep_alive = keep_alive
+        self._suspects = instance_of(actor.ctx).suspects
+        self._took_over_at = 0.0
         self._playing: dict[str, Play] = {}
         self._parked: dict[str, tuple[Play, Reply[bool]]] = {}
         self._release: Callable[[], None] | None = None
         self._watcher: Nudge | None = None
         self._places_lent = 0
         self._untold: deque[WorkflowRun] | None = None
-        jobs.register(KIND, Handler(self._woken))
-        jobs.register(END_KIND, Handler(self._tell_of_end))
+        jobs.register(KIND, Handler(self._woken, method=lambda job: None))
+        jobs.register(END_KIND, Handler(self._tell_of_end, method=lambda job: "on_workflow_end"))
+        jobs.on_clock_set_back.append(self.table.move_pending_back)
+        self._suspects.on_pardon.append(self._wake_those_set_aside)
 
     def take_over(self) -> None:
         """Runs that the last instance was playing are due, and those that its code could not."""
-        now = self._ctx.now()
+        now = self._took_over_at = self._ctx.now()
         for run in self.table.left_running():
             run.wake(now)
             self.table.save(run)
@@ -174,12 +179,15 @@ class Dispatcher:
         resumed: Reply[bool] = Reply()
         self._parked[play.run.token] = (play, resumed)
         instance_of(self._ctx).idle.note_event()  # Or the agent might hibernate this moment.
-        return await resumed.wait()
+        if is_resumed := await resumed.wait():
+            await self._suspects.begin(play.run.as_work())
+        return is_resumed
 
     def _leave(self, play: Play) -> None:
         if self._playing.get(play.run.token) is not play or self._ctx.has_ended:
             return
         del self._playing[play.run.token]
+        self._suspects.postpone(play.run.as_work())
         self.changed()
         if not self._playing and self._release is not None:
             self._release()
@@ -222,7 +230,7 @@ class Dispatcher:
     def _may_play(self) -> bool:
         """Not after a start-up that failed: the job then tries that again."""
         instance = instance_of(self._ctx)
-        return instance.started and not (self._ctx.has_ended or instance.node.stopping)
+        return instance.started and not (self._ctx.has_ended or instance.wind_down.has_begun)
 
     def _room(self) -> int:
         most = min(MAX_PLAYING + self._places_lent, self._ctx.settings.max_background_tasks // 2)
@@ -245,14 +253,26 @@ class Dispatcher:
             resumed.resolve(True)
         else:
             play = Play(self, run)
-            self._spawn(lambda: self._play(play), f"workflow {run.workflow}")
+            # One that has waited through a restart may have died before any of its steps synced.
+            is_inherited = (run.wake_at or 0) <= self._took_over_at
+            self._spawn(lambda: self._play(play, is_inherited), f"workflow {run.workflow}")
             self._playing[run.token] = play
 
-    async def _play(self, play: Play) -> None:
+    async def _play(self, play: Play, is_inherited: bool) -> None:
+        work, suspects = play.run.as_work(), self._suspects
         try:
-            await play.to_rest_or_end()
+            if (aside := suspects.set_aside(work)) is not None:
+                play.set_aside(aside)
+            else:
+                await suspects.begin(work, syncs=is_inherited or suspects.is_suspect(work))
+                await play.to_rest_or_end()
         finally:
             self._leave(play)
+
+    def _wake_those_set_aside(self) -> None:
+        for run in self.table.waiting_to_retry():
+            if (run.error or "").startswith(SET_ASIDE):
+                self.wake(run)
 
     def _spawn(
         self, work: Callable[[], Awaitable[None]], name: str, keep_awake: bool = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from agentsrt.runtime.context import instance_of
 from agentsrt.scheduler.workflows.errors import StepError, StepRejectedError, StepTimeoutError
 from agentsrt.scheduler.workflows.operations import key_of
 from agentsrt.scheduler.workflows.order import AnswerOrder
@@ -36,6 +37,7 @@ class Ledger:
         self._glanced: Run | None = None
         self._glanced_at: tuple[int, int] | None = None
         self._last_seq = max(numbers.values(), default=0)
+        self._work = run.as_work()
         self._causes: dict[str, Exception] = {}
 
     def stored(self) -> Run | None:
@@ -92,6 +94,7 @@ class Ledger:
         step.state, step.seq = "answered", self._last_seq
         self.save(step)
         self.order.owed[step.name] = None
+        instance_of(self.ctx).suspects.note_progress(self._work)
 
     def save(self, step: Step) -> None:
         if self._glance() is not None:

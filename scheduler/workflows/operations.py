@@ -200,12 +200,22 @@ class Perform(Operation):
     undo: str | None = None
 
     def wait(self, ledger: Ledger, step: Step) -> Wait | None:
+        if step.was_cut_off and step.until is not None:
+            delay = failures.cut_off_delay(step.attempts - step.failures - 1)
+            if step.until - delay > ledger.ctx.now():
+                return None  # The wall clock has been set back.
         return until_due(ledger, step, "retry")
 
     async def advance(self, ledger: Ledger, step: Step) -> None:
         if step.was_cut_off and (problem := self._why_not_again(step)):
             ledger.fail(step, "error", problem)
             return
+        wind_down = instance_of(ledger.ctx).wind_down
+        await wind_down.stay_if_begun()
+        with wind_down.waits_for():
+            await self._attempt(ledger, step)
+
+    async def _attempt(self, ledger: Ledger, step: Step) -> None:
         before = msgspec.structs.replace(step)
         # A reset can record nothing, so the time of the next attempt is stored now.
         delay = failures.cut_off_delay(step.attempts - step.failures)

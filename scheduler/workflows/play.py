@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.errors import CopyError
+from agentsrt.runtime.instance.suspects import SetAside
 from agentsrt.scheduler.failures import MAX_CUT_OFF_DELAY, describe
 from agentsrt.scheduler.workflows.errors import Misfit, StepError
 from agentsrt.scheduler.workflows.operations import Wait
@@ -88,6 +89,13 @@ class Play:
             return True
         self._has_rested = True
         return False
+
+    def set_aside(self, aside: SetAside) -> None:
+        """Instead of a pass, for a run that has killed the process."""
+        if (run := self._live()) is not None and run.status == "running":
+            run.status, run.reason = "waiting", "retry"
+            run.wake_at, run.error = aside.until, aside.reason
+            self._ledger.table.save(run)
 
     def _block(self, run: Run, problem: str) -> None:
         if run.error != (problem := short(problem)):

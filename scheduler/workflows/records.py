@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from agentsrt.runtime.instance.suspects import Work
 from agentsrt.scheduler.journal import Call
 
 WorkflowStatus = Literal[
@@ -47,6 +48,9 @@ class Run(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     def wake(self, now: float) -> None:
         self.status, self.wake_at, self.reason, self.waiting_for = "pending", now, None, []
+
+    def as_work(self) -> Work:
+        return Work("workflow", self.token, self.workflow)
 
 
 class Values(msgspec.Struct, frozen=True):

@@ -142,6 +142,14 @@ class RunTable:
     def left_running(self) -> list[Run]:
         return self._where("status = 'running'")
 
+    def waiting_to_retry(self) -> list[Run]:
+        return self._where("status = 'waiting' AND reason = 'retry'")
+
+    def move_pending_back(self, seconds: float) -> None:
+        """They stay due, and in their order, when the wall clock is set back."""
+        query = "UPDATE agentsrt_runs SET wake_at = min(wake_at - ?, ?) WHERE status = 'pending'"
+        self._runs.change(query, seconds, self._ctx.now())
+
     def due(self, now: float, limit: int) -> list[Run]:
         return self._where("wake_at <= ? ORDER BY wake_at, position LIMIT ?", now, limit)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import trio
 
-from agentsrt import Agent, AIChatAgent, App, ChatRecovery, rpc, tool
+from agentsrt import Agent, AIChatAgent, App, ChatRecovery, Settings, rpc, tool
 from agentsrt.models import Finish, Text, ToolCall
 
 LIFE = os.environ["LIFE"]
@@ -128,5 +128,6 @@ class Talker(AIChatAgent):
         return self.messages
 
 
-app = App(Ledger, Parent, Worker, Talker)
+# Kills that happen to hit one job again and again get it set aside. It has to run in the end.
+app = App(Ledger, Parent, Worker, Talker, settings=Settings(set_aside_for=0.5))
 print("Imported", flush=True)

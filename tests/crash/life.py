@@ -60,7 +60,9 @@ class Life(Server):
         self.process.send_signal(signal.SIGKILL)
 
     def check_log(self):
-        assert not re.search(r"(?i)error|warning|traceback", self.output), self.output
+        """Naming the work that a kill cut off is the one thing to warn of."""
+        others = re.sub(r"(?m)^.* work:(suspect|set_aside) .*$", "", self.output)
+        assert not re.search(r"(?i)error|warning|traceback", others), self.output
 
     async def until_killed(self, client, *args):
         try:

@@ -98,6 +98,7 @@ async def test_a_killed_server_loses_nothing_that_a_client_saw(tmp_path):
             life.wait()
             life.check_log()
             tally[f"kills {phase}"] += 1
+            tally["suspects set aside"] += life.output.count("work:set_aside")
             tally["kills before the port opened"] += READY not in life.output
     with Life(tmp_path, len(plan)) as life:
         await finish_and_audit(life, workloads)

@@ -34,6 +34,8 @@ from agentsrt.agents.models.output import Output, OutputError, StoredOutput
 from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.context import note
 
+_RESULTS = ("tool-output-available", "tool-output-error")
+
 
 class Loop:
     """It folds its own chunks for the next prompt, since the app may change or drop them."""
@@ -160,6 +162,8 @@ class Loop:
 
     def _folded(self, chunk: RawChunk) -> RawChunk:
         self._fold.apply(chunk)
+        if self._run.busy_calls and chunk["type"] in _RESULTS:
+            self._run.busy_calls.discard(chunk["toolCallId"])
         return chunk
 
     def _choose_call_id(self, given: str, name: str) -> str:

@@ -84,6 +84,7 @@ class ToolBatch:
     def defer(self, call: ToolCall, terms: Terms | None) -> list[RawChunk]:
         """Leave a call to a client or, with terms, to a person. Returns any chunk that asks."""
         self.awaits_client = True
+        self._run.busy_calls.discard(call.id)
         turn = self._run.turn
         if turn.may_have_run(call.id):  # It began, and found that it had to ask.
             turn.owed_calls = [each for each in turn.owed_calls if each != call.id]
@@ -130,7 +131,7 @@ class ToolBatch:
         result: RawChunk = {"toolCallId": call["toolCallId"]}
         try:
             async with self._limiter:
-                await self.until_stored()
+                await self.until_it_may_start(call["toolCallId"])
                 # The transcript holds this very input, and the tool may change what it is given.
                 input = wire.from_json(wire.to_json(call["input"]))
                 tool = self._tool(call["toolName"])
@@ -168,14 +169,23 @@ class ToolBatch:
         if call["toolCallId"] in turn.unapproved_calls:
             turn.unapproved_calls = [e for e in turn.unapproved_calls if e != call["toolCallId"]]
             self._store.queue.save(turn)
-        if idempotent and call["toolCallId"] not in turn.repeatable_calls:
-            turn.repeatable_calls = [*turn.repeatable_calls, call["toolCallId"]]
-            self._store.queue.save(turn)
+        self._set_repeatable(call["toolCallId"], idempotent)
 
-    async def until_stored(self) -> None:
+    async def until_it_may_start(self, call_id: str) -> None:
         await self._store.ctx.storage.sync()
         if self._run.ended or self._store.ctx.has_ended:
             raise RuntimeError("The turn ended before this call could start.")
+        if (wind_down := instance_of(self._store.ctx).wind_down).has_begun:
+            self._set_repeatable(call_id, True)  # It has not run, so recovery is to run it.
+            await wind_down.stay_if_begun()
+        self._run.busy_calls.add(call_id)
+
+    def _set_repeatable(self, call_id: str, is_repeatable: bool) -> None:
+        turn = self._run.turn
+        if is_repeatable != (call_id in turn.repeatable_calls):
+            others = [each for each in turn.repeatable_calls if each != call_id]
+            turn.repeatable_calls = [*others, call_id] if is_repeatable else others
+            self._store.queue.save(turn)
 
     @contextmanager
     def running(self, call: RawChunk, idempotent: bool) -> Iterator[dict[str, Any]]:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import trio
 
 from agentsrt.agents.chat.failures import as_error
+from agentsrt.agents.chat.recovery.budget import error_backoff
 from agentsrt.agents.chat.recovery.recovery import Recovery
 from agentsrt.agents.chat.results import ErrorStage
 from agentsrt.agents.chat.turns.answers import Answers
@@ -20,12 +21,12 @@ from agentsrt.agents.chat.turns.run import Run
 from agentsrt.agents.chat.turns.state import Turn
 from agentsrt.agents.chat.turns.store import Store, current_store
 from agentsrt.agents.current import current_connection, current_request
-from agentsrt.runtime.context import part_of, start_task
+from agentsrt.runtime.context import instance_of, part_of, start_task
 from agentsrt.runtime.diagnostics.logs import log_error
+from agentsrt.runtime.instance.suspects import Work
 from agentsrt.scheduler.scheduler import Scheduler
 
-MAX_START_DELAY = 3600
-"""In case the clock was set back after a turn's time was stored."""
+CLOCK_TOLERANCE = 1
 
 
 class Driver:
@@ -36,6 +37,7 @@ class Driver:
         self._answers = answers
         self._endings = endings
         self._recovery = recovery
+        self._instance = instance_of(store.ctx)
         self._is_started = False
 
     def start(self) -> None:
@@ -56,6 +58,8 @@ class Driver:
                 current_connection.set(handle.sender)
                 with trio.CancelScope() as handle.scope:
                     await self._advance(turn)
+                if store.queue.head is not turn:
+                    self._instance.suspects.end(self._as_work(turn))
         finally:
             self._is_started, store.driver_task = False, None
             release()
@@ -68,6 +72,7 @@ class Driver:
                 case "queued":
                     await self._wait_for_its_time(turn)
                     if await prepare(store, self._answers, turn):
+                        await self._instance.suspects.begin(self._as_work(turn))
                         await self._run(turn)
                     else:
                         self._endings.end(turn, "skipped")
@@ -77,6 +82,7 @@ class Driver:
                     await self._recovery.decide(turn)
                 case "scheduled":
                     await self._wait_for_its_time(turn)
+                    await self._instance.suspects.begin(self._as_work(turn))
                     if self._recovery.may_resume(turn):
                         await self._run(turn)
         except BaseException as raised:
@@ -91,9 +97,14 @@ class Driver:
                 await self._recovery.step_failed(turn, error)
 
     async def _wait_for_its_time(self, turn: Turn) -> None:
-        with trio.move_on_after(MAX_START_DELAY):
-            while (delay := turn.not_before - self._store.ctx.now()) > 0:
-                await trio.sleep(delay)
+        debounce = self._store.app.message_debounce
+        longest = error_backoff(turn.incident) if turn.incident else debounce
+        # A wait beyond that means that the wall clock has been set back.
+        while 0 < (delay := turn.not_before - self._store.ctx.now()) <= longest + CLOCK_TOLERANCE:
+            await trio.sleep(delay)
+
+    def _as_work(self, turn: Turn) -> Work:
+        return Work("turn", turn.id, "on_chat_message")
 
     async def _run(self, turn: Turn) -> None:
         store, state = self._store, self._store.state.now
@@ -127,11 +138,13 @@ class Driver:
             turn.owed_calls = [part["toolCallId"] for part in owed]
             store.queue.save(turn)
         async with trio.open_nursery() as tools:
-            failure = await produce(store, run, tools)
+            with self._instance.wind_down.waits_for(lambda: run.busy_calls):
+                failure = await produce(store, run, tools)
             tools.cancel_scope.cancel()
             # With no wait in between, so that a crash cannot make a whole reply look cut off.
             if failure is None and not run.ended:
                 self._endings.end(turn, "completed")
+                self._instance.suspects.end(self._as_work(turn))
         if failure is not None and not run.ended:
             await self._run_failed(turn, run, failure)
 

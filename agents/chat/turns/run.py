@@ -60,6 +60,8 @@ class Run(Response):
         self._ask = ask
         self.terms: dict[str, Terms] = {}
         """By call id, for the requests for approval that the loop is about to yield."""
+        self.busy_calls: set[str] = set()
+        """The ids of calls whose tool has started, and whose result the loop has yet to give."""
         self.output: StoredOutput | None = None
         self.on_advance: Callable[[], None] = lambda: None
         self._started_out_of_sight: list[RawChunk] = []
@@ -131,6 +133,7 @@ class Run(Response):
 
     def finish_earlier_call(self, result: RawChunk) -> None:
         """A chunk would make a tab throw, since the call is not in the message that it builds."""
+        self.busy_calls.discard(result["toolCallId"])
         for part in () if self.ended else self.earlier_calls():
             if part["toolCallId"] == result["toolCallId"] and self.turn.follows_calls_of:
                 fold = Fold(Message("", "assistant", [part]))

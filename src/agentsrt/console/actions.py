@@ -39,6 +39,18 @@ async def end(runtime: Runtime, actor: ActorId, name: str) -> bool:
     return instance is not None
 
 
+async def retry_set_aside(runtime: Runtime, actor: ActorId) -> int:
+    """Returns how much work was set aside. It does not wait for the app's start-up."""
+    log(logging.INFO, "console:retry", actor=str(actor))
+    instance = node_of(runtime).wake(actor)
+    await instance.opened.wait()
+    count = instance.suspects.pardon()
+    if count:
+        instance.start_soon()
+    await instance.pass_gate()
+    return count
+
+
 async def enter(runtime: Runtime, actor: ActorId, request: Request, rest: list[str]) -> Response:
     """Hand a request to an agent itself, past the app's routes and its ancestors' gates."""
     scope = paths.with_path(request.scope, rest)

@@ -66,6 +66,20 @@ class End(msgspec.Struct, forbid_unknown_fields=True):
     ending: str
 
 
+class Retry(msgspec.Struct, forbid_unknown_fields=True):
+    """The agent's work that is set aside."""
+
+    path: str
+
+
+Order = End | Retry
+ORDERS: dict[str, type[End] | type[Retry]] = {"end": End, "retry": Retry}
+
+
+def read_any(endpoint: str, body: bytes) -> Question | Order:
+    return read(ORDERS[endpoint], body) if endpoint in ORDERS else read_question(body)
+
+
 def read_question(body: bytes) -> Question:
     shape: Any = Question
     question: Question = read(shape, body)

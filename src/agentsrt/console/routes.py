@@ -23,6 +23,8 @@ AGENT_PARAMETER = "_agent"
 """In the query, because a browser would tidy a name such as `..` out of a path."""
 APPLICATION_CLOSE_CODES = 4000
 MAX_SIGN_IN_BYTES = 4096
+_AS_EARLIER_RELEASES = {"look": False, "end": True}
+"""How a node names these two to another, which may not be upgraded yet."""
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
@@ -85,29 +87,33 @@ class Routes:
                 return await self._sign_in(request)
             case "GET", [folder, name] if folder in pages.FOLDERS:
                 return pages.asset(folder, name)
-            case "POST", ["api", "end"]:
-                return await self._answer_api(questions.read(questions.End, await request.body()))
-            case "POST", ["api", "look"]:
-                return await self._answer_api(questions.read_question(await request.body()))
+            case "POST", ["api", "look" | "end" | "retry" as endpoint]:
+                return await self._answer_api(endpoint, await request.body())
         raise ConsoleError(f"The console has no such page. Start at {PREFIX}/.", 404)
 
     async def answer_peer(self, sent: bytes) -> bytes:
         """The node that asks has checked who its user is."""
-        is_order, body = msgspec.msgpack.decode(sent, type=tuple[bool, bytes])
-        asked = questions.read(questions.End, body) if is_order else questions.read_question(body)
+        name, body = msgspec.msgpack.decode(sent, type=tuple[bool | str, bytes])
+        endpoint = name if isinstance(name, str) else "end" if name else "look"
+        asked = questions.read_any(endpoint, body)
         if not isinstance(asked, questions.Agents):
             await owners.learn_owner(node_of(self._runtime), actor_at(asked.path))
         return await self._answer_here(asked)
 
-    async def _answer_api(self, asked: questions.Question | questions.End) -> Response:
+    async def _answer_api(self, endpoint: str, body: bytes) -> Response:
+        asked = questions.read_any(endpoint, body)
         answer, node = None, node_of(self._runtime)
         if node.router is not None and not isinstance(asked, questions.Agents):
             await self._inspector.require(actor := actor_at(asked.path))
-            sent = isinstance(asked, questions.End), msgspec.json.encode(asked)
+            sent = _AS_EARLIER_RELEASES.get(endpoint, endpoint), msgspec.json.encode(asked)
             answer = await owners.ask_owner(node, actor, msgspec.msgpack.encode(sent))
         return Response(answer or await self._answer_here(asked), media_type="application/json")
 
-    async def _answer_here(self, asked: questions.Question | questions.End) -> bytes:
+    async def _answer_here(self, asked: questions.Question | questions.Order) -> bytes:
+        if isinstance(asked, questions.Retry):
+            await self._inspector.require_here(actor := actor_at(asked.path))
+            count = await actions.retry_set_aside(self._runtime, actor)
+            return msgspec.json.encode({"retried": count})
         if isinstance(asked, questions.End):
             await self._inspector.require_here(actor := actor_at(asked.path))
             was_awake = await actions.end(self._runtime, actor, asked.ending)

@@ -64,7 +64,7 @@ class _Turn(msgspec.Struct):
 def read_facts(connection: apsw.Connection) -> Generator[None, None, Row]:
     read = _Reader(connection)
     facts: Row = {"size": size_of(connection), **read.state(), "alarm": read.alarm()}
-    facts["jobs"] = read.jobs()
+    facts["jobs"], facts["suspects"] = read.jobs(), read.suspects()
     yield
     facts["failed_jobs"] = read.rows("agentsrt_failed_jobs", _FAILED_JOBS)
     yield
@@ -96,6 +96,9 @@ class _Reader:
 
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
+        self._records = Records(
+            lambda query, given: [(*e.values(),) for e in self.rows("_cf_meta", query, *given)]
+        )
 
     def rows(self, table: str, query: str, *bindings: Any) -> list[Row]:
         """Tables are made on first use, and may be gone again by the next step."""
@@ -113,10 +116,16 @@ class _Reader:
         return {"state": state, "state_size": size, "state_omitted": size > MAX_STATE_BYTES}
 
     def alarm(self) -> float | None:
-        records = Records(
-            lambda query, bindings: [(e["value"],) for e in self.rows("_cf_meta", query, *bindings)]
-        )
-        return alarm.run_at if (alarm := records.alarm.get()) else None
+        return alarm.run_at if (alarm := self._records.alarm.get()) else None
+
+    def suspects(self) -> list[Row]:
+        """Those that are set aside first."""
+        found = [
+            {"work": key, "method": each.method, "deaths": each.deaths, "until": each.until or None}
+            for key, each in self._records.suspicions.all().items()
+            if each.deaths
+        ]
+        return sorted(found, key=lambda row: row["until"] is None)[:MAX_ROWS]
 
     def jobs(self) -> list[Row]:
         """Blocked ones first. The file of an agent that has slept through an upgrade has none."""

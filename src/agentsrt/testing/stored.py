@@ -14,6 +14,7 @@ from agentsrt.agents.chat.history.state import ConversationState
 from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.chat.turns.state import Turn
 from agentsrt.runtime.identity import ActorId
+from agentsrt.runtime.instance.suspects import SET_ASIDE
 from agentsrt.runtime.storage.records import Records
 from agentsrt.scheduler import fiber_recovery, keep_alive
 from agentsrt.testing.virtual.disk import Drive, MemoryDisk
@@ -115,7 +116,10 @@ class Stored:
         work += self._jobs()
         records = Records(lambda query, bindings: self.rows("_cf_meta", query, *bindings))
         if (alarm := records.alarm.get()) is not None:
-            work.append(Work(alarm.scheduled_time, "its alarm is overdue"))
+            if any(each.until == alarm.run_at for each in records.suspicions.all().values()):
+                work.append(Work(alarm.run_at, "its alarm is set aside", is_retry=True))
+            else:
+                work.append(Work(alarm.scheduled_time, "its alarm is overdue"))
         if records.facet_deletions.get():
             work.append(Work(0, "a sub-agent's deletion is unfinished"))
         return work
@@ -132,6 +136,9 @@ class Stored:
                 yield Work(due, f"a {kind} job waits to retry", is_retry=True)
             else:
                 yield Work(0 if kind in _OWN_JOBS else planned, f"a {kind} job is overdue")
+        query = "SELECT kind, due FROM agentsrt_jobs WHERE instr(blocked, ?) = 1"
+        for kind, due in self.rows("agentsrt_jobs", query, SET_ASIDE) if is_migrated else ():
+            yield Work(due, f"a {kind} job is set aside", is_retry=True)
 
     def _whole(self, conversation: str, key: str, first: bytes, size: int) -> bytes:
         if len(first) == size:

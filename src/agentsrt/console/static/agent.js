@@ -1,7 +1,7 @@
 // One agent: what it is doing, the buttons that end it, and its tabs.
 
 import { el, icon } from "../client/index.js";
-import { end, look, Poller } from "./api.js";
+import { end, look, Poller, retry } from "./api.js";
 import { Tabs } from "./tabs.js";
 import { badge, draw, lineage, linkTo, problem } from "./widgets.js";
 
@@ -30,6 +30,7 @@ export class AgentView {
   #summary = el("div", { class: "summary" });
   #trouble = el("div", { class: "trouble" });
   #notice = el("p", { class: "notice", role: "status" });
+  #retry = el("button", { class: "small", onclick: () => this.#retrySetAside() }, "Retry work set aside");
   #buttons = el("div", { class: "endings", role: "group", "aria-label": "End the instance" },
     ENDINGS.map(([ending, label, done, title]) =>
       el("button", { class: "small", title, onclick: () => this.#end(ending, done) }, label)));
@@ -39,7 +40,7 @@ export class AgentView {
     this.#onChange = onChange;
     this.#newTabs = () => new Tabs(path, tab, onTab);
     this.tabs = this.#newTabs();
-    const header = el("header", { class: "agent-head" }, this.#summary, this.#buttons);
+    const header = el("header", { class: "agent-head" }, this.#summary, this.#retry, this.#buttons);
     element.replaceChildren(header, this.#trouble, this.tabs.node, this.#notice);
     this.#drawSummary();
     this.#poller.now();
@@ -94,6 +95,7 @@ export class AgentView {
     const ancestors = lineage(this.#path);
     const own = ancestors.pop();
     this.#buttons.hidden = !agent || agent.status === "elsewhere";
+    this.#retry.hidden = !this.#known.stored?.suspects.some((each) => each.until);
     draw(this.#summary,
       el("p", { class: "crumbs" },
         el("a", { href: "#", class: "back" }, icon("left"), "Agents"),
@@ -118,6 +120,16 @@ export class AgentView {
     }
     this.#poller.now();
     this.#onChange();
+  }
+
+  async #retrySetAside() {
+    try {
+      const { retried } = await retry(this.#path);
+      this.#tell(retried ? "It is being tried again." : "Nothing was set aside.", NOTICE_MS);
+    } catch (error) {
+      this.#tell(error.message, 2 * NOTICE_MS);
+    }
+    this.#poller.now();
   }
 
   #tell(text, forMs) {

@@ -17,6 +17,7 @@ export class Refusal extends Error {
 
 export const look = (about, fields) => post("look", { about, ...fields });
 export const end = (path, ending) => post("end", { path, ending });
+export const retry = (path) => post("retry", { path });
 export const connectTo = (path) => new AgentConnection(`agent?_agent=${encodeURIComponent(path)}`);
 
 async function post(endpoint, fields) {

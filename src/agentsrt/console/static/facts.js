@@ -44,7 +44,7 @@ function stateItself(stored) {
 }
 
 export function jobs({ stored }) {
-  if (!stored.jobs.length && !stored.failed_jobs.length) {
+  if (!stored.jobs.length && !stored.failed_jobs.length && !stored.suspects.length) {
     return empty("No jobs", "Schedules, queued work and keep-alives wait here.");
   }
   const name = (job) => el("span", { title: job.key }, code(callbackOf(job) ?? job.key));
@@ -70,8 +70,14 @@ export function jobs({ stored }) {
     code(job.payload),
     code(`${job.error_type}: ${job.error}`),
   ]);
+  const suspects = stored.suspects.map((each) => [
+    el("span", { title: each.work }, code(each.method)),
+    each.deaths,
+    each.until ? when(each.until) : none(),
+  ]);
   const section = (title, headings, rows) => (rows.length ? [heading(title), table(title, headings, rows)] : []);
   return [
+    ...section("Running when the process died", ["Method", "Deaths", "Set aside until"], suspects),
     ...section("Blocked jobs", ["Kind", "Job", "Was due", "Why"], blocked),
     ...section("Pending jobs", ["Kind", "Job", "Due", "Failures", "Strikes", "Data"], pending),
     cutShort(stored.jobs),
