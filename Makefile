@@ -48,7 +48,7 @@ test-model: $(INSTALLED)
 soak: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python tests/chaos/soak.py $(ARGS)
 	AGENTSRT_EXAMPLES=500 $(BIN)/pytest -q tests/chaos/test_state_machine.py -o faulthandler_timeout=0
-	AGENTSRT_KILLS=300 $(BIN)/pytest -q -s tests/crash -o faulthandler_timeout=0
+	AGENTSRT_KILLS=1000 $(BIN)/pytest -q -s tests/crash -o faulthandler_timeout=0
 
 fuzz: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris

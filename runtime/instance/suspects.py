@@ -89,6 +89,10 @@ class Suspects:
 
     # For the owner of some work.
 
+    @property
+    def has_blamed_any(self) -> bool:
+        return any(each.blames for each in self._known.values())
+
     def set_aside(self, work: Work) -> SetAside | None:
         known = self._known.get(work.key)
         if known is None or known.until <= self._instance.node.world.now():

@@ -70,7 +70,7 @@ class Dispatcher:
         jobs.register(KIND, Handler(self._woken, method=lambda job: None))
         jobs.register(END_KIND, Handler(self._tell_of_end, method=lambda job: "on_workflow_end"))
         jobs.on_clock_set_back.append(self.table.move_pending_back)
-        self._suspects.on_pardon.append(self._wake_those_set_aside)
+        self._suspects.on_pardon.append(self._wake_those_pardoned)
 
     def take_over(self) -> None:
         """Runs that the last instance was playing are due, and those that its code could not."""
@@ -79,6 +79,8 @@ class Dispatcher:
             run.wake(now)
             self.table.save(run)
         self.table.make_blocked_due(now)
+        if self._suspects.has_blamed_any:  # It may have been pardoned before this existed.
+            self._wake_those_pardoned()
         self.changed()
 
     def changed(self) -> None:
@@ -269,9 +271,10 @@ class Dispatcher:
         finally:
             self._leave(play)
 
-    def _wake_those_set_aside(self) -> None:
+    def _wake_those_pardoned(self) -> None:
         for run in self.table.waiting_to_retry():
-            if (run.error or "").startswith(SET_ASIDE):
+            was_set_aside = (run.error or "").startswith(SET_ASIDE)
+            if was_set_aside and not self._suspects.set_aside(run.as_work()):
                 self.wake(run)
 
     def _spawn(

@@ -1,9 +1,13 @@
 """The console's page, on a real server."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
+import trio
 from playwright.sync_api import expect
 
 from support import console_app
@@ -85,6 +89,28 @@ def test_blocked_and_failed_jobs_and_workflow_runs_are_listed(console):
         expect(console.panel.get_by_role("region", name=title)).to_contain_text(shown)
     console.open_tab("Workflows")
     expect(console.panel).to_contain_text("review (event)")
+
+
+def test_work_that_is_set_aside_is_listed_and_can_be_retried(page, tmp_path):
+    app = Path(__file__).parents[1] / "faults" / "left_running_app.py"
+    for death in range(3):
+        with Server(tmp_path, app) as server:
+            if death == 0:
+                add = partial(server.call, "add", "crash", "deadly", path="/agents/worker/one")
+                with ThreadPoolExecutor() as thread:  # Playwright has this one's event loop.
+                    thread.submit(trio.run, add).result()
+            assert server.wait() == 9
+    (tmp_path / "mended").touch()
+    with Server(tmp_path, app) as server:
+        server.wait_for("work:set_aside")
+        console = Console(page, server)
+        console.show("Worker/one", "jobs")
+        suspects = console.panel.get_by_role("region", name="Running when the process died")
+        expect(suspects).to_contain_text("crash")
+        console.press("Retry work set aside")
+        expect(console.panel).to_contain_text("No jobs")
+        expect(page.get_by_role("button", name="Retry work set aside")).to_be_hidden()
+    assert (tmp_path / "finished").read_text() == "deadly\n"
 
 
 def test_a_hibernated_agent_is_read_and_queried_without_waking(console, tabs):

@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from agentsrt import Actor, Agent, AIChatAgent, App, rpc, workflow
+from agentsrt.console.actions import retry_set_aside
 from agentsrt.runtime.instance.endings import Ending
 from agentsrt.runtime.node import Node
 from agentsrt.testing import simulate
@@ -174,7 +175,7 @@ async def test_it_is_tried_at_ever_longer_intervals_and_runs_once_mended(site, k
     assert site.deaths == 7 and "deadly" in site.done
 
 
-@pytest.mark.parametrize("kind", ["queue", "schedule", "flow", "fiber"])
+@pytest.mark.parametrize("kind", ["queue", "flow"])
 async def test_it_is_tried_at_once_on_request(site, kind):
     await site.begin(kind, "deadly")
     await trio.sleep(60)
@@ -182,6 +183,17 @@ async def test_it_is_tried_at_once_on_request(site, kind):
     assert await site.agent().retry_now() == 1
     await trio.sleep(3)
     assert site.done == ["deadly"] and await site.agent().retry_now() == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_the_console_has_it_tried_though_the_agent_sleeps(site, kind):
+    await site.begin(kind, "deadly")
+    await trio.sleep(150)
+    site.is_mended = True
+    actor = site.host.id_of(site.Bare if kind == "alarm" else site.Worker, "one")
+    assert await retry_set_aside(site.host, actor) == 1
+    await trio.sleep(3)
+    assert "deadly" in site.done
 
 
 async def test_a_mended_start_up_lets_jobs_run_as_soon_as_a_call_shows_it(site):

@@ -43,10 +43,9 @@ async def retry_set_aside(runtime: Runtime, actor: ActorId) -> int:
     """Returns how much work was set aside. It does not wait for the app's start-up."""
     log(logging.INFO, "console:retry", actor=str(actor))
     instance = node_of(runtime).wake(actor)
+    instance.start_soon()
     await instance.opened.wait()
     count = instance.suspects.pardon()
-    if count:
-        instance.start_soon()
     await instance.pass_gate()
     return count
 

@@ -1,13 +1,17 @@
 """A stop starts no new tool, step or job, and lets those under way finish."""
 
+import asyncio
 import json
 
+import pydantic_ai
 import pytest
 import trio
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from agentsrt import Agent, AIChatAgent, App, Settings, tool, workflow
 from agentsrt.agents.chat.loop.tool_batch import MAX_PARALLEL_TOOLS
 from agentsrt.models import Finish, Text, ToolCall, ToolResult
+from agentsrt.pydantic_ai import run_agent
 from support.hosting import hosting
 
 TIMEOUT = 20
@@ -130,3 +134,29 @@ async def test_work_that_outlasts_the_timeout_is_cut_off_as_by_a_crash(machine, 
     assert await shop.begin_and_stop(machine, kind) == pytest.approx(TIMEOUT, abs=0.1)
     assert await shop.start_again(machine) == ["output-error"] * (kind == "tool")
     assert shop.started == ["a"] * (1 + (kind == "job"))
+
+
+async def test_a_pydantic_ai_agents_tools_are_treated_alike(machine):
+    finished = []
+
+    async def answer(messages, info):
+        if len(messages) > 1:
+            yield "Done."
+            return
+        for index, name in enumerate("ab"):
+            yield {index: DeltaToolCall("work", json.dumps({"name": name}), tool_call_id=name)}
+
+    agent = pydantic_ai.Agent(FunctionModel(stream_function=answer))
+
+    @agent.tool_plain(sequential=True)
+    async def work(name: str) -> str:
+        await asyncio.sleep(5)
+        finished.append(name)
+        return "ok"
+
+    shop = Shop()
+    shop.classes["tool"].on_chat_message = lambda self, ctx: run_agent(ctx, agent)
+    assert await shop.begin_and_stop(machine, "tool") == pytest.approx(4, abs=0.1)
+    assert finished == ["a"]
+    assert await shop.start_again(machine) == ["output-available"] * 2
+    assert finished == ["a", "b"]

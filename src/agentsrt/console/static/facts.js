@@ -77,7 +77,7 @@ export function jobs({ stored }) {
   ]);
   const section = (title, headings, rows) => (rows.length ? [heading(title), table(title, headings, rows)] : []);
   return [
-    ...section("Running when the process died", ["Method", "Deaths", "Set aside until"], suspects),
+    ...section("Running when the process died", ["Method", "Deaths", "Next try"], suspects),
     ...section("Blocked jobs", ["Kind", "Job", "Was due", "Why"], blocked),
     ...section("Pending jobs", ["Kind", "Job", "Due", "Failures", "Strikes", "Data"], pending),
     cutShort(stored.jobs),
