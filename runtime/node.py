@@ -75,7 +75,7 @@ class Node:
         self.counters = Counters()
         self.instruments = Instruments(self.counters, EndingLog())
         self.waker = Waker(self)
-        self.trials = Trials(is_clustered=backend.confirm_lease is not None)
+        self.trials = Trials(backend.lives)
         self.router: Router | None = None
         self.stopping = False
         """Outside calls are refused, while those in flight may still call other actors."""

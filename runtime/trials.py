@@ -11,6 +11,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import trio
 
@@ -21,11 +22,21 @@ LATER_ROUND = 120
 """Seconds that the suspects in line share, the first time and when that has blamed nobody."""
 MAX_SHARE = 30
 MAX_DEFERENCE = 120
-"""How long trials wait for work that cannot afford another death."""
+"""How long trials wait for work that cannot afford another death, from its start."""
 GATHERING_TIME = 1
 """Such work is known only once its agent has woken, which takes a moment after a restart."""
 LOOK_INTERVAL = 0.1
 MAX_DOUBTED_METHODS = 1000
+
+
+class Lives(Protocol):
+    """Where the nodes of a cluster show each other that their process is still there."""
+
+    async def hold(self, life: str) -> None: ...
+
+    def release(self) -> None: ...
+
+    async def is_held(self, life: str) -> bool: ...
 
 
 @dataclass(eq=False)
@@ -40,16 +51,18 @@ class Ticket:
 
 
 class Trials:
-    def __init__(self, *, is_clustered: bool) -> None:
+    def __init__(self, lives: Lives | None) -> None:
+        self._lives = lives
         self.life = _new_life()
         """Stored with running work. Whoever reads another one there knows of a death."""
-        self.deaths_before_trial = 1 if is_clustered else 2
+        self.deaths_before_trial = 2 if lives is None else 1
         """Most deaths are no work's fault, so all get a rerun, unless that could cost a node."""
         self._doubted: dict[str, None] = {}
         self._gathered_at = -math.inf
         self._lines: dict[bool, trio.Lock] = defaultdict(trio.Lock)
         self._waiting = self._most_waiting = 0
-        self._fragile: dict[Ticket, float] = {}
+        self._fragile: set[Ticket] = set()
+        self._defer_until = -math.inf
         self._holder: Ticket | None = None
         self._held_since = 0.0
         self._changes = Changes()
@@ -57,6 +70,19 @@ class Trials:
     def begin_new_life(self) -> None:
         """For a node that has lost its lease, which is what a blocked loop leads to."""
         self.life = _new_life()
+        if self._lives is not None:
+            self._lives.release()
+
+    async def is_frozen(self, life: str) -> bool:
+        """Of a life that has lost its agents during a trial."""
+        return self._lives is not None and await self._lives.is_held(life)
+
+    async def _show_life(self) -> None:
+        """Before a trial, so that `is_frozen` can tell afterwards."""
+        if self._lives is not None:
+            await self._lives.hold(life := self.life)
+            if self.life != life:
+                self._lives.release()
 
     # Methods whose every call may be as deadly as the one that was caught.
 
@@ -76,10 +102,11 @@ class Trials:
         if trio.current_time() > self._gathered_at:
             self._gathered_at = trio.current_time() + GATHERING_TIME
 
-    async def enter(self, ticket: Ticket) -> bool:
-        """True once it is on trial, and false once it no longer needs to be. Then `leave`."""
+    async def enter(self, ticket: Ticket) -> None:
+        """Returns once it is on trial, or no longer needs to be. Either way, `leave` follows."""
         if ticket.is_fragile:
-            self._fragile[ticket] = trio.current_time()
+            self._fragile.add(ticket)
+            self._defer_until = trio.current_time() + MAX_DEFERENCE
         self._waiting += 1
         self._most_waiting = max(self._most_waiting, self._waiting)
         try:
@@ -88,27 +115,31 @@ class Trials:
                     with trio.move_on_after(LOOK_INTERVAL):
                         await self._changes.until(lambda: self._is_turn_of(ticket))
                 if not ticket.is_needed():
-                    return False
+                    return
+                await self._show_life()
                 earlier, self._holder, self._held_since = self._holder, ticket, trio.current_time()
+                if ticket.is_fragile:
+                    self._defer_until = self._held_since + MAX_DEFERENCE
                 if earlier is not None:
                     earlier.on_overtaken()
-                return True
         finally:
             self._waiting -= 1
             self._most_waiting = self._most_waiting if self._waiting else 0
 
+    def has_on_trial(self, ticket: Ticket) -> bool:
+        return self._holder is ticket
+
     def leave(self, ticket: Ticket) -> None:
-        self._fragile.pop(ticket, None)
+        self._fragile.discard(ticket)
         if self._holder is ticket:
             self._holder = None
         self._changes.announce()
 
     def _is_turn_of(self, ticket: Ticket) -> bool:
         now = trio.current_time()
-        if not ticket.is_fragile:
-            first_fragile = next(iter(self._fragile.values()), -math.inf)
-            if now < max(self._gathered_at, first_fragile + MAX_DEFERENCE):
-                return False
+        defers = now < self._gathered_at or (self._fragile and now < self._defer_until)
+        if defers and not ticket.is_fragile:
+            return False
         if self._holder is None:
             return True
         return now >= self._held_since + min(self._holder.round / self._most_waiting, MAX_SHARE)

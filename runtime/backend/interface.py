@@ -9,6 +9,7 @@ import msgspec
 
 from agentsrt.runtime.errors import UnreadableStorageError, caused_by
 from agentsrt.runtime.identity import ActorId
+from agentsrt.runtime.trials import Lives
 
 FORMAT_VERSION = 2
 """Of a new file. An older file gets it with its migration, after which older releases refuse it."""
@@ -113,6 +114,10 @@ class NodeBackend(Protocol):
 
         It calls the tenant's `lease_lost` before it first says no.
         """
+
+    @property
+    def lives(self) -> Lives | None:
+        """`None` where there are no other nodes."""
 
     def attach(self, tenant: Tenant) -> None: ...
 

@@ -31,6 +31,7 @@ def capacity_for(max_open_files: int) -> int:
 class LocalBackend:
     wake_poll_interval = math.inf
     confirm_lease = None
+    lives = None
 
     def __init__(self, disk: Disk, now: Callable[[], float], *, only_looks: bool = False) -> None:
         """With `only_looks`, an earlier release's folder stays one that it can open."""

@@ -111,10 +111,7 @@ class Suspects:
         """
         is_on_trial = False
         if self.is_suspect(work):
-            world = self._instance.node.world
-            while (aside := self.set_aside(work)) is not None:
-                with trio.move_on_after(world.time_until(aside.until)):
-                    await self._changes.until(lambda: self.set_aside(work) is None)
+            await self._wait_while_set_aside(work)
             is_on_trial = self._needs_trial(work) and await self._wait_for_trial(work)
         earlier = self._known.get(work.key)
         running = Suspicion(
@@ -170,7 +167,7 @@ class Suspects:
         now = self._instance.node.world.now()
         waiting = {key: each for key, each in self._known.items() if each.until > now}
         for key, each in waiting.items():
-            self._store(key, replace(each, until=0))
+            self._store(key, replace(each, until=0, victim=None))
         if waiting:
             self._changes.announce()
             for listener in self.on_pardon:
@@ -182,16 +179,28 @@ class Suspects:
         is_blamed, is_turn = found.is_on_trial and is_related, key.startswith("turn:")
         deaths, blames = (found.deaths + 1, found.blames + is_blamed) if is_related else (1, 0)
         about = {"actor": str(self._instance.id), "method": found.method, "work": key}
-        until = 0.0
+        noted = Suspicion(found.method, now, deaths=deaths, blames=blames)
         if is_blamed and not is_turn:  # A turn's own budget ends it.
             growth = WAIT_GROWTH ** min(blames - 1, MAX_WAIT_GROWTHS)
             wait = self._instance.settings.set_aside_for * growth
-            until = now + wait
+            noted = replace(noted, until=now + wait, victim=found.life)
             log(logging.WARNING, "work:set_aside", **about, deaths=deaths, seconds=wait, fix=_CURE)
         elif not is_turn or deaths >= DEATHS_BEFORE_TURNS_TRIAL:
             text = "It was running when the process died or froze."
             log(logging.WARNING, "work:suspect", **about, deaths=deaths, reason=text)
-        self._store(key, Suspicion(found.method, now, deaths=deaths, blames=blames, until=until))
+        self._store(key, noted)
+
+    async def _wait_while_set_aside(self, work: Work) -> None:
+        world = self._instance.node.world
+        while (known := self._known.get(work.key)) is not None:
+            if (aside := self.set_aside(work)) is not None:
+                with trio.move_on_after(world.time_until(aside.until)):
+                    await self._changes.until(lambda: self.set_aside(work) is None)
+            elif known.victim is not None and await self._trials.is_frozen(known.victim):
+                until = world.now() + self._instance.settings.set_aside_for
+                self._store(work.key, replace(known, until=until))
+            else:
+                return
 
     def _needs_trial(self, work: Work) -> bool:
         known = self._known.get(work.key) or Suspicion(work.method, 0)
@@ -215,7 +224,8 @@ class Suspects:
             on_overtaken=partial(self._end_trial, work.key),
         )
         try:
-            return await self._trials.enter(ticket)
+            await self._trials.enter(ticket)
+            return self._trials.has_on_trial(ticket)
         except BaseException:
             self._leave(work.key)
             raise

@@ -30,6 +30,7 @@ from agentsrt.runtime.postgres.cache import Cache, remove
 from agentsrt.runtime.postgres.connections import Pool, Server
 from agentsrt.runtime.postgres.directory import Directory
 from agentsrt.runtime.postgres.lease import Grant, PostgresLease
+from agentsrt.runtime.postgres.lives import PostgresLives
 from agentsrt.runtime.postgres.membership import Membership
 from agentsrt.runtime.postgres.paths import from_path, last_step, to_path
 from agentsrt.runtime.postgres.placement import ClusterError, LeaseTiming, NotOwnerError
@@ -83,6 +84,7 @@ class PostgresBackend:
         self.writer = Writer(commits)
         self.membership = Membership(renewals, address, takes_agents, timing, self.leased.__len__)
         self.placement = Directory(self._queries, self.membership)
+        self.lives = PostgresLives(server, self._queries)
         self.confirm_lease = self.membership.confirm
         self.wake_poll_interval = timing.renew_every
 
@@ -102,6 +104,7 @@ class PostgresBackend:
             stack.callback(self.workers.stop)
             for pool in self._pools:
                 stack.callback(pool.close)
+            stack.callback(self.lives.release)
             await self._join()
             # Shielded as the node is, which needs these until it has stopped.
             background = trio.CancelScope(shield=True)

@@ -50,6 +50,8 @@ class Suspicion(msgspec.Struct, frozen=True, omit_defaults=True):
     """Those of the deaths that came during a trial."""
     until: float = 0
     """It is set aside before this time."""
+    victim: str | None = None
+    """The life that its last trial ended."""
 
 
 class FacetDeletion(msgspec.Struct, frozen=True):
