@@ -20,11 +20,12 @@ DBOS := .tools/dbos
 ROUNDS ?= 7
 SERVER := agentsrt serve tests/interop/conformance_app.py --port {port} --data {data}
 PYDANTIC_AI_SERVER := $(SERVER:%/conformance_app.py=%/pydantic_ai_app.py)
+UNTRUSTING_SERVER := $(SERVER:%/conformance_app.py=%/untrusting_app.py)
 ACP_SERVER := agentsrt serve tests/interop/acp_app.py --port {port} --data {data}
 ON_ALL_CORES := --numprocesses logical --dist worksteal
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/node/bin:$$PATH"
 
-.PHONY: run test test-exhaustive test-browser test-cluster test-model soak fuzz bench bench-asyncio bench-scale bench-models bench-workflows bench-chaos bench-cluster check interop interop-suite interop-asyncio interop-pydantic-ai interop-own interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
+.PHONY: run test test-exhaustive test-browser test-cluster test-model soak fuzz bench bench-asyncio bench-scale bench-models bench-workflows bench-chaos bench-cluster check interop interop-suite interop-asyncio interop-pydantic-ai interop-own interop-untrusted interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
 
 run: $(INSTALLED)
 	@echo "Starting the assistant at http://127.0.0.1:$(PORT)/, with the console at /_agentsrt/"
@@ -86,7 +87,7 @@ check: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-interop: interop-suite interop-asyncio interop-pydantic-ai interop-own interop-acp interop-mcp interop-web-channel
+interop: interop-suite interop-asyncio interop-pydantic-ai interop-own interop-untrusted interop-acp interop-mcp interop-web-channel
 
 interop-suite: $(INSTALLED) $(SUITE_INSTALLED)
 	$(WITH_TOOLS) node $(SUITE)/run.mjs --server '$(SERVER)' $(ARGS)
@@ -101,6 +102,9 @@ interop-pydantic-ai: $(INSTALLED) $(SUITE_INSTALLED)
 
 interop-own: $(INSTALLED) $(SUITE_INSTALLED)
 	$(WITH_TOOLS) node $(SUITE)/run.mjs --server '$(SERVER)' --cases tests/interop/cases $(ARGS)
+
+interop-untrusted: $(INSTALLED) $(SUITE_INSTALLED)
+	$(WITH_TOOLS) node $(SUITE)/run.mjs --server '$(UNTRUSTING_SERVER)' --cases tests/interop/untrusted $(ARGS)
 
 interop-acp: $(INSTALLED) $(ACP_CHECK_INSTALLED)
 	$(WITH_TOOLS) node $(ACP_CHECK)/run.mjs --server '$(ACP_SERVER)' --bridge 'agentsrt acp {url}' $(ARGS)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
 from starlette.requests import Request
@@ -16,6 +17,7 @@ from agentsrt.agents.mcp.records import OAuthClient, Transport
 from agentsrt.agents.mcp.status import AddedMcpServer, Item, McpServers
 from agentsrt.agents.migrations import Migration, migrations_of
 from agentsrt.agents.overrides import check_overrides
+from agentsrt.agents.readonly import refuse_readonly_answer
 from agentsrt.agents.state import StateSource, SyncedState, state_type
 from agentsrt.agents.steps import Steps
 from agentsrt.agents.sub_agents import AgentRef, SubAgentInfo, SubAgents
@@ -70,7 +72,9 @@ class Agent(SchedulingActor, Generic[State]):
         self.__state = SyncedState(
             self, self.__connections, self._agentsrt_state_type, self.__after_state_change
         )
-        part_of(ctx, Scheduler).workflows.make_steps = Steps
+        workflows = part_of(ctx, Scheduler).workflows
+        workflows.make_steps = Steps
+        workflows.before_answer = partial(refuse_readonly_answer, ctx)
         self.__children = SubAgents(ctx)
         self.__mcp = McpClient(ctx, self.__connections)
         self.__dispatcher = attach(

@@ -13,9 +13,10 @@ import trio
 from msgspec.structs import replace
 from pydantic_ai import DeferredToolResults, ToolApproved, ToolDefinition, messages as theirs
 from pydantic_ai.agent import AbstractAgent
-from pydantic_ai.toolsets import ExternalToolset
+from pydantic_ai.toolsets import ExternalToolset, FunctionToolset
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.client_tools import withdraw_stand_ins
 from agentsrt.agents.chat.consent.requests import Request, Terms
 from agentsrt.agents.chat.context import ChatContext, scope_of
 from agentsrt.agents.chat.failures import as_error
@@ -117,14 +118,18 @@ class _AgentLoop(Loop):
 
     def _additions(self, ctx: ChatContext, options: dict[str, Any]) -> dict[str, Any]:
         added: dict[str, Any] = {}
-        if ctx.client_tools:
+        # Other toolsets know their names only in a run, which pydantic-ai fails on a clash.
+        toolsets = [*self._agent.toolsets, *(options.get("toolsets") or ())]
+        own = (name for e in toolsets if isinstance(e, FunctionToolset) for name in e.tools)
+        withdrawn = withdraw_stand_ins(self._scope.store, own)
+        if client_tools := [each for each in ctx.client_tools if each.name not in withdrawn]:
             declared = [
                 ToolDefinition(
                     name=each.name,
                     description=each.description,
                     parameters_json_schema={"type": "object", **(each.parameters or {})},
                 )
-                for each in ctx.client_tools
+                for each in client_tools
             ]
             added["toolsets"] = [*(options.get("toolsets") or ()), ExternalToolset(declared)]
         if self._template.system:

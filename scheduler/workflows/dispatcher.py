@@ -53,6 +53,8 @@ class Dispatcher:
         self.table = RunTable(actor.ctx)
         self.make_steps: Callable[[Replay, Undos], BaseSteps] = BaseSteps
         """Each layer above has steps of its own to add."""
+        self.before_answer: Callable[[], None] = lambda: None
+        """Raises if the running code may not answer or withdraw a request for approval."""
         self.on_over: list[Callable[[Run], None]] = []
         """Called in the commit in which a run ends, or is restarted."""
         self.endings = Changes()

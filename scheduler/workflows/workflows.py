@@ -154,6 +154,7 @@ class Workflows:
 
     def cancel(self, id: str, reason: str | None = None, *, undo: bool = False) -> bool:
         """No further step starts. With `undo`, the run ends once its steps' undos have run."""
+        self._dispatcher.before_answer()
         if (run := self._existing(id)).ended_at is not None:
             return False
         if undo and run.ending is not None:
@@ -238,6 +239,7 @@ class Workflows:
     ) -> bool:
         if not isinstance(by, str | None):
             raise TypeError(f"`by` names a person, so it must be a text, not {by!r}.")
+        self._dispatcher.before_answer()
         run, now = self._existing(id), self._ctx.now()
         journal = self._table.journal(run)
         asked = [step for step in journal.unnumbered() if is_open(step, now)]

@@ -16,6 +16,7 @@ from agentsrt.agents.public_url import configured_public_url
 from agentsrt.cli.app_source import AppSource
 from agentsrt.cli.cluster_options import ClusterOptions
 from agentsrt.cli.errors import CommandError
+from agentsrt.cli.exposure import warn_if_exposed
 from agentsrt.cli.live_faults import LONGEST_PAUSE, SHORTEST_PAUSE, inject_faults
 from agentsrt.cli.output import Output
 from agentsrt.cli.stopping import Watchdog
@@ -115,6 +116,7 @@ class _Server:
                 watching.start_soon(inject_faults, runtime, seed)
             if self._member is not None:
                 watching.start_soon(self._member.check_addresses)
+            warn_if_exposed(self._output, self._options.host, self._app)
             self._announce(url)
             await self._watchdog.stop.wait()
             watching.cancel_scope.cancel()
@@ -131,6 +133,7 @@ class _Server:
 
     def _update_code(self, runtime: Runtime, app: App) -> None:
         runtime.update_code(app)
+        warn_if_exposed(self._output, self._options.host, app)
         if app.settings != self._app.settings:
             self._output.warn("reload:settings", "Restart the server to apply the new Settings.")
 

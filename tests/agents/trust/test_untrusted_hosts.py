@@ -140,7 +140,7 @@ app = App(Bot, trust_clients=%s)
 
 
 @pytest.mark.exhaustive
-async def test_a_real_server_refuses_once_a_reload_brings_the_setting(tmp_path):
+async def test_a_real_server_warns_until_a_reload_brings_the_setting_and_then_refuses(tmp_path):
     async def ends(client, **frame):
         await client.socket.send_message(json.dumps(frame))
         return await next_frame(client.socket, lambda each: each.get("done"))
@@ -150,8 +150,8 @@ async def test_a_real_server_refuses_once_a_reload_brings_the_setting(tmp_path):
         return {"type": "cf_agent_use_chat_request", "id": id, "init": {"body": body}}
 
     write_files(tmp_path, {"app.py": SERVED % True})
-    with Server(tmp_path, "app.py", "--reload") as server:
-        assert server.port
+    with Server(tmp_path, "app.py", "--host", "0.0.0.0", "--reload") as server:
+        assert server.port and WARNING in server.output
         write_files(tmp_path, {"app.py": SERVED % False})
         server.wait_for("Reloaded")
         async with server.connect("/agents/bot/b") as tab:
@@ -171,6 +171,7 @@ async def test_a_real_server_refuses_once_a_reload_brings_the_setting(tmp_path):
         assert [each["role"] for each in stored["messages"]] == ["user", "assistant"]
         assert stored["messages"][1]["parts"][-1]["state"] == "approval-requested"
         server.wait_for("client:refused", times=6)
+        assert server.output.count(WARNING) == 1
 
 
 def test_the_starter_and_every_example_distrust_their_clients():
