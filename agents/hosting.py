@@ -64,8 +64,9 @@ class Runtime:
     def asgi(self) -> ASGIApp:
         """The app's routes, for an ASGI server that runs in this same thread."""
         from agentsrt.runtime.server.asgi import HandlerAsgi
+        from agentsrt.runtime.server.traffic import Traffic
 
-        return HandlerAsgi(self._handler)
+        return HandlerAsgi(self._handler, Traffic(self._node.settings, self._node.instruments))
 
 
 @any_library_context

@@ -142,6 +142,21 @@ async def test_a_client_is_slowed_and_refused_while_probes_are_answered(tmp_path
         assert sorted(results) == list(range(130))
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("host", ["serve", "uvicorn"])
+async def test_refusals_show_in_the_metrics(tmp_path, host):
+    async with running(host, tmp_path, "max_client_connections=1") as site:
+        tab = await site.open_room()
+        assert await status_of(await site.connect(GET % ROOM)) == 429
+        await tab.stream.aclose()
+        scrape = b"GET /_agentsrt/metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+        refused = 1
+        while await status_of(client := await site.connect(scrape)) == 429:
+            refused += 1
+        series = b'agentsrt_overloads_total{limit="client_connections"} %d\n'
+        assert series % refused in await client.rest()
+
+
 class Room(Agent):
     @rpc
     async def echo(self, value):

@@ -27,6 +27,7 @@ from agentsrt.runtime.errors import DataFolderError
 from agentsrt.runtime.server.address import format_address
 from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.serve import open_listeners, serve
+from agentsrt.runtime.server.traffic import Traffic
 
 FAREWELL_TIMEOUT = 0.5
 """For last replies and close frames to reach clients, once the runtime has stopped."""
@@ -96,7 +97,9 @@ class _Server:
                     handler = OperationsRouter(inner, node_of(runtime), self._guard, stop)
                     links = member.router if member else None
                     capacity = node_of(runtime).capacity
-                    connections.start_soon(serve, handler, listeners, close, links, capacity)
+                    traffic = Traffic(handler.settings, node_of(runtime).instruments)
+                    served = partial(serve, links=links, capacity=capacity, traffic=traffic)
+                    connections.start_soon(served, handler, listeners, close)
                     if member is not None:
                         await member.join(handler, inner)
                     await self._run_until_stopped(runtime, url)

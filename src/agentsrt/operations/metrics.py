@@ -43,6 +43,7 @@ def _so_far(counters: Counters) -> list[Family]:
         values = {each: counters.outcomes.get((subject, each), 0) for each in known}
         return Family(f"agentsrt_{subject}_total", "counter", help, by_label(label, values))
 
+    limits = ["events", "outputs", "awake", "buffers", "client_connections", "client_rate"]
     commits = sum(counters.sync_seconds.counts)
     return [
         counter("agentsrt_events_total", "Events delivered to agents.", counters.events),
@@ -52,5 +53,5 @@ def _so_far(counters: Counters) -> list[Family]:
         histogram("agentsrt_sync_seconds", "Time to make a commit durable.", counters.sync_seconds),
         outcomes("alarms", "Alarm handlers that ended.", "outcome", ["completed", "error"]),
         outcomes("turns", "Chat turns that ended.", "outcome", get_args(Status)),
-        outcomes("overloads", "Refusals at a limit.", "limit", ["events", "outputs", "awake"]),
+        outcomes("overloads", "Refusals at a limit.", "limit", limits),
     ]
