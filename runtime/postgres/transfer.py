@@ -59,7 +59,7 @@ async def export_cluster(url: str, archive: ArchiveWriter) -> None:
                     ) from None
                 archive.add(actor, copy, str(actor.id))
 
-    await _in_transaction(url, export)
+    await _in_transaction(Server(url, only_reads=True), export)
 
 
 async def import_cluster(url: str, archive: ArchiveReader) -> None:
@@ -71,7 +71,7 @@ async def import_cluster(url: str, archive: ArchiveReader) -> None:
             for actor in archive.unpack(unpacked):
                 _upload(query, actor, unpacked)
 
-        await _in_transaction(url, load)
+        await _in_transaction(Server(url), load)
 
 
 def _download(query: Query, key: int, page_count: int, copy: Path) -> None:
@@ -104,7 +104,7 @@ def _upload(query: Query, stored: StoredActor, database: Path) -> None:
             )
 
 
-async def _in_transaction(url: str, work: Callable[[Connection, Query], None]) -> None:
+async def _in_transaction(server: Server, work: Callable[[Connection, Query], None]) -> None:
     patience = trio.move_on_after(STALL_TIMEOUT)
 
     def note_progress() -> None:
@@ -116,11 +116,11 @@ async def _in_transaction(url: str, work: Callable[[Connection, Query], None]) -
             trio.from_thread.run_sync(note_progress)
             return rows
 
-        query(f"SET idle_in_transaction_session_timeout = {int(STALL_TIMEOUT * 1000)}")
         with connection.transaction():
+            query(f"SET LOCAL idle_in_transaction_session_timeout = {int(STALL_TIMEOUT * 1000)}")
             work(connection, query)
 
-    with closing(Pool(Server(url), 1)) as pool, patience:
+    with closing(Pool(server, 1)) as pool, patience:
         try:
             return await pool.run(run, math.inf)
         except ConnectionLostError as error:

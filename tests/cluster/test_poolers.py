@@ -142,3 +142,20 @@ async def test_a_node_that_stalls_in_a_transaction_does_not_keep_its_locks(datab
             await pool.run(stall, PATIENCE)
         assert "no answer" not in str(caught.value.__cause__)
         assert await pool.rows("SELECT 1") == [(1,)]
+
+
+@pytest.mark.parametrize("mode", ["session", "transaction", "statement"])
+def test_export_and_import_work_or_refuse_as_a_node_does(cluster, postgres, mode):
+    [node] = cluster.start("a")
+    node.ledger("one", "append=moved")
+    assert node.stop() == 0
+    assert run("export", "whole", "--cluster", cluster.database_url, folder=cluster.folder).stdout
+    cluster.database_url = postgres.new_database()
+    with running_pgbouncer(cluster.database_url, mode, 1) as url:
+        for command in (["import", "whole"], ["export", "again"]):
+            outcome = run(*command, "--cluster", url, folder=cluster.folder)
+            expected = "pooler in statement mode" if mode == "statement" else "ported 1 agent"
+            assert expected in outcome.stdout + outcome.stderr
+            assert left_behind(url, 1) == []
+    if mode != "statement":
+        assert cluster.start("b")[0].ledger("one")["last"] == "moved"

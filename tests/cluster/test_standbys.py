@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from agentsrt.runtime.postgres.connections import Pool, Server
+from support.archives import run
 from support.cluster import Cluster
 from support.postgres import query, running_postgres
 from support.process import wait_until
@@ -82,3 +83,13 @@ async def test_a_reload_of_the_servers_configuration_does_not_weaken_them():
         await pool.rows("SELECT")
         configure(server, "synchronous_commit", "local")
         assert await pool.rows("SHOW synchronous_commit") == [("on",)]
+
+
+def test_a_standby_can_be_exported_but_not_imported_into(pair, tmp_path):
+    primary, standby = pair
+    configure(primary, "synchronous_commit", "remote_apply")
+    with Cluster(tmp_path, primary.url()) as cluster:
+        cluster.start("a")[0].ledger("one", "append=kept")
+    assert run(tmp_path, "export", "backup", "--cluster", standby.url())[0] == 0
+    status, message = run(tmp_path, "import", "backup", "--cluster", standby.url())
+    assert status == 1 and "leads to a standby" in message
