@@ -33,6 +33,7 @@ def refusal(server):
         (["--cluster", URL, "--advertise", URL], SECRET, "must be the HOST or HOST:PORT"),
         (["--forward-only"], {}, "--forward-only is for a cluster"),
         (["--advertise", "10.0.0.5"], {}, "--advertise is for a cluster"),
+        (["--cluster-ca", "ca.pem"], {}, "--cluster-ca is for a cluster"),
     ],
 )
 def test_incomplete_settings_are_refused(serve, options, env, expected):

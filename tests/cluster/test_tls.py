@@ -201,3 +201,11 @@ def test_the_manuals_commands_make_files_that_work(cluster):
     variables = dict(re.findall(r"(AGENTSRT_\w+)=(\S+)", script))
     start(cluster, "a", **variables)
     assert start(cluster, "b", "--forward-only", **variables).ledger("one")["node"] == "a"
+
+
+def test_the_files_may_be_options_which_win_over_the_variables(cluster, files):
+    start(cluster, "a", **files("a"))
+    given = files("b")
+    options = "--cluster-cert", given[CERT], "--cluster-key", given[KEY], "--cluster-ca", given[CA]
+    door = start(cluster, "b", "--forward-only", *options, **dict.fromkeys(given, "absent.pem"))
+    assert door.ledger("one")["node"] == "a"

@@ -41,6 +41,11 @@ class _ServeCommand(click.Command):
     help="Where a cluster's other nodes reach this one, if not where it listens.",
 )
 @click.option("--forward-only", is_flag=True, help="Leave all agents to a cluster's other nodes.")
+@click.option(
+    "--cluster-cert", metavar="FILE", help="This node's certificate, for TLS between nodes."
+)
+@click.option("--cluster-key", metavar="FILE", help="That certificate's private key.")
+@click.option("--cluster-ca", metavar="FILE", help="The authority that signs nodes' certificates.")
 @click.option("--reload", is_flag=True, help="Turn each saved Python file into a code update.")
 @click.option(
     "--chaos",
@@ -69,6 +74,9 @@ def serve(
     cluster: str | None,
     advertise: str | None,
     forward_only: bool,
+    cluster_cert: str | None,
+    cluster_key: str | None,
+    cluster_ca: str | None,
     reload: bool,
     chaos: int | None,
     no_console: bool,
@@ -100,7 +108,9 @@ def serve(
             reload=reload,
             chaos_seed=chaos,
             console=not no_console,
-            cluster=read_cluster_options(cluster, advertise, forward_only),
+            cluster=read_cluster_options(
+                cluster, advertise, forward_only, (cluster_cert, cluster_key, cluster_ca)
+            ),
         )
         os.environ["AGENTSRT_DATA"] = str(options.data)
         os.environ["AGENTSRT_HOST"] = options.host
