@@ -146,3 +146,16 @@ def test_a_host_program_gets_its_metrics_but_no_agents_data(tmp_path):
         pass
 
     asyncio.run(main())
+
+
+@pytest.mark.exhaustive
+async def test_a_served_apps_tools_get_neither_the_page_nor_another_servers_console(tmp_path):
+    with (
+        Server(tmp_path, APP, env=NO_PROXY) as server,
+        Server(tmp_path, APP, "--data", "other") as other,
+    ):
+        for path in ("/_agentsrt/", "/_agentsrt/metrics"):
+            url = f"http://127.0.0.1:{server.port}{path}"
+            assert _http.open(url).status == 200
+            assert await send(server, "httpx", url, {}, "GET", "") == 403
+        assert await send(server, "httpx", f"http://127.0.0.1:{other.port}{LOOK}", {}) == 403

@@ -23,7 +23,6 @@ from agentsrt.runtime.cluster.handshake import SECRET_VARIABLE, Credentials, Sec
 from agentsrt.runtime.cluster.router import HAND_OVER_TIMEOUT, ClusterRouter, open_router
 from agentsrt.runtime.cluster.tls import ALLOW_PLAIN_VARIABLE, Tls, TlsError, TlsFiles
 from agentsrt.runtime.errors import ConnectionLostError
-from agentsrt.runtime.loopback import known_to_run_agents
 from agentsrt.runtime.postgres import postgres_backend
 from agentsrt.runtime.postgres.placement import ClusterError, LeaseTiming
 from agentsrt.runtime.server.address import format_address
@@ -77,14 +76,13 @@ class Member:
             backend = postgres_backend(
                 self._options.url, address=self.address, cache=data, takes_agents=takes_agents
             )
-            with known_to_run_agents():
-                async with (
-                    open_runtime_on(app, backend, world) as runtime,
-                    open_router(
-                        node_of(runtime), backend.placement, self._credentials, {"runtime": runtime}
-                    ) as self.router,
-                ):
-                    yield runtime
+            async with (
+                open_runtime_on(app, backend, world) as runtime,
+                open_router(
+                    node_of(runtime), backend.placement, self._credentials, {"runtime": runtime}
+                ) as self.router,
+            ):
+                yield runtime
         except ClusterError as error:
             raise CommandError(str(error)) from None
 

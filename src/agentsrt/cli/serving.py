@@ -24,6 +24,7 @@ from agentsrt.console.guard import PREFIX, TOKEN_VARIABLE, Guard
 from agentsrt.console.router import open_console
 from agentsrt.operations.router import OperationsRouter
 from agentsrt.runtime.errors import DataFolderError
+from agentsrt.runtime.loopback import known_to_run_agents
 from agentsrt.runtime.server.address import format_address
 from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.serve import open_listeners, serve
@@ -75,7 +76,8 @@ class _Server:
 
     def run(self) -> None:
         try:
-            trio.run(self._serve)
+            with known_to_run_agents():
+                trio.run(self._serve)
         except BaseExceptionGroup as group:
             refusal = group.subgroup((DataFolderError, CommandError))
             if refusal is None:
@@ -184,7 +186,7 @@ class _Server:
 
 def _read_guard() -> Guard:
     try:
-        return Guard.from_environment()
+        return Guard.from_environment(may_be_embedded=False)
     except ValueError as error:
         raise CommandError(str(error)) from None
 
