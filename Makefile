@@ -25,7 +25,7 @@ ACP_SERVER := agentsrt serve tests/interop/acp_app.py --port {port} --data {data
 ON_ALL_CORES := --numprocesses logical --dist worksteal
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/node/bin:$$PATH"
 
-.PHONY: run test test-exhaustive test-browser test-cluster test-model soak fuzz bench bench-asyncio bench-scale bench-models bench-workflows bench-chaos bench-cluster check interop interop-suite interop-asyncio interop-pydantic-ai interop-own interop-untrusted interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
+.PHONY: run test test-exhaustive test-browser test-cluster test-model soak fuzz bench bench-asyncio bench-scale bench-memory bench-models bench-workflows bench-chaos bench-cluster check interop interop-suite interop-asyncio interop-pydantic-ai interop-own interop-untrusted interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
 
 run: $(INSTALLED)
 	@echo "Starting the assistant at http://127.0.0.1:$(PORT)/, with the console at /_agentsrt/"
@@ -68,6 +68,9 @@ bench-asyncio: $(INSTALLED) $(BENCH_INSTALLED)
 bench-scale: $(INSTALLED)
 	$(BIN)/python -m compileall -q runtime scheduler agents think channels src/agentsrt
 	PYTHONPATH=tests $(BIN)/python tests/bench/scale/run.py $(ARGS)
+
+bench-memory: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python tests/bench/buffered_memory.py $(ARGS)
 
 bench-models: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python tests/bench/open_streams.py

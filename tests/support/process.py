@@ -79,7 +79,7 @@ class Server:
     @property
     def port(self):
         """Waits until the server is ready."""
-        return int(self.wait_for(r"Serving on http://\S+?:(\d+)\b"))
+        return int(self.wait_for(r"Serving on http://(?:\[[^]]+]|[^\s:]+):(\d+)\b"))
 
     def wait_for(self, pattern, times=1):
         def found():
