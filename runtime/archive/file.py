@@ -12,11 +12,9 @@ It holds no file names, so nothing in it can choose where a byte is written.
 import gzip
 import os
 import shutil
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -62,12 +60,6 @@ class ArchiveWriter:
         """A scratch file, for each actor on its way in."""
         self.count = 0
 
-    @cached_property
-    def scratch(self) -> Path:
-        """A folder for the files on their way in from a cluster."""
-        self._folder = tempfile.TemporaryDirectory(prefix="agentsrt-export-")
-        return Path(self._folder.name)
-
     def add(self, actor: StoredActor, database: Path, location: str) -> None:
         """What an import would refuse is refused here, while the original still exists."""
         if (fault := fault_in(database)) is not None:
@@ -101,11 +93,7 @@ def new_archive(path: Path) -> Iterator[ArchiveWriter]:
         ):
             writer = ArchiveWriter(stream, copy)
             writer.write_line(_Header(ARCHIVE_VERSION))
-            try:
-                yield writer
-            finally:
-                if "scratch" in vars(writer):
-                    writer._folder.cleanup()
+            yield writer
             writer.write_line(_End(writer.count))
     except FileExistsError:
         raise taken from None

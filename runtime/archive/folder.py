@@ -8,7 +8,7 @@ from pathlib import Path
 from agentsrt.runtime.archive.file import ArchiveReader, ArchiveWriter
 from agentsrt.runtime.archive.inspection import ArchiveError
 from agentsrt.runtime.archive.scratch import scratch_file
-from agentsrt.runtime.archive.stopped_folder import StoppedFolder, copy_whole as copy_whole
+from agentsrt.runtime.archive.stopped_folder import StoppedFolder
 from agentsrt.runtime.backend.actor_file import ACTOR_FOLDER, file_name
 from agentsrt.runtime.backend.catalogue import FILE_NAME, check_catalogue, write_catalogue
 from agentsrt.runtime.backend.disk import LOCK_FILE

@@ -1,22 +1,20 @@
 """A data folder or an archive, as the files of a data folder in memory. The source is only read."""
 
 import fcntl
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import apsw
-
 from agentsrt.runtime.archive.file import open_archive
-from agentsrt.runtime.archive.folder import copy_whole, file_of
-from agentsrt.runtime.archive.inspection import ArchiveError, fault_in
-from agentsrt.runtime.backend.catalogue import FILE_NAME, read_catalogue, write_catalogue
-from agentsrt.runtime.backend.interface import DAMAGE, StoredActor, damaged
-from agentsrt.runtime.backend.real_disk import LOCK_FILE
-from agentsrt.runtime.backend.wal_file import NewerFormatError
-from agentsrt.runtime.errors import DataFolderError
+from agentsrt.runtime.archive.folder import file_of, is_data_folder
+from agentsrt.runtime.archive.inspection import ArchiveError
+from agentsrt.runtime.archive.scratch import scratch_file
+from agentsrt.runtime.archive.stopped_folder import StoppedFolder
+from agentsrt.runtime.backend.catalogue import FILE_NAME, write_catalogue
+from agentsrt.runtime.backend.disk import LOCK_FILE
+from agentsrt.runtime.backend.interface import StoredActor
+from agentsrt.runtime.errors import DataFolderError, UnreadableStorageError
 from agentsrt.runtime.settings import MIB
 
 MAX_SNAPSHOT_BYTES = 1024 * MIB
@@ -36,9 +34,9 @@ def read_snapshot(source: Path) -> Snapshot:
     if not source.exists():
         raise DataFolderError(f"There is nothing at {source}. {_WHAT_TO_GIVE}")
     try:
-        with tempfile.TemporaryDirectory(prefix="agentsrt-") as scratch:
-            return _read(source, Path(scratch))
-    except NewerFormatError as error:
+        with scratch_file() as copy:
+            return _read(source, copy)
+    except UnreadableStorageError as error:
         raise DataFolderError(str(error)) from None
     except ArchiveError as error:
         raise DataFolderError(f"{error} {_advice_for(source)}") from None
@@ -56,8 +54,8 @@ def _advice_for(source: Path) -> str:
     return _WHAT_TO_GIVE
 
 
-def _read(source: Path, scratch: Path) -> Snapshot:
-    copy, size = scratch / "copy.db", 0
+def _read(source: Path, copy: Path) -> Snapshot:
+    size = 0
     actors, files = [], {}
     for actor in _from_folder(source, copy) if source.is_dir() else _from_archive(source, copy):
         if (size := size + copy.stat().st_size) > MAX_SNAPSHOT_BYTES:
@@ -68,8 +66,8 @@ def _read(source: Path, scratch: Path) -> Snapshot:
         actors.append(actor)
         files[file_of(actor.id, Path()).as_posix()] = copy.read_bytes()
     actors.sort(key=lambda actor: actor.id.hex)
-    write_catalogue(scratch / FILE_NAME, actors)
-    return Snapshot(actors, files | {FILE_NAME: (scratch / FILE_NAME).read_bytes()})
+    write_catalogue(copy, actors)
+    return Snapshot(actors, files | {FILE_NAME: copy.read_bytes()})
 
 
 def _from_archive(archive: Path, copy: Path) -> Iterator[StoredActor]:
@@ -79,21 +77,12 @@ def _from_archive(archive: Path, copy: Path) -> Iterator[StoredActor]:
 
 def _from_folder(folder: Path, copy: Path) -> Iterator[StoredActor]:
     """Each time, `copy` has become that actor's checked file."""
-    original = catalogue = folder / FILE_NAME
-    if not catalogue.is_file():
+    if not is_data_folder(folder):
         raise DataFolderError(
             f"{folder} is not a data folder: it has no {FILE_NAME}. {_advice_for(folder)}"
         )
     with _servers_kept_out(folder):
-        try:
-            copy_whole(catalogue, copy)
-            for actor in read_catalogue(copy, str(catalogue)):
-                copy_whole(original := file_of(actor.id, folder), copy)
-                if (fault := fault_in(copy)) is not None:
-                    raise DataFolderError(f"{actor.id} ({original}) cannot be loaded: {fault}.")
-                yield actor
-        except (*DAMAGE, apsw.SQLError, ValueError) as error:
-            raise DataFolderError(str(damaged(str(original), error))) from None
+        yield from StoppedFolder(folder, copy).read_all()
 
 
 @contextmanager

@@ -284,15 +284,6 @@ def read_listing(connection: apsw.Connection, disk: Disk) -> Listing:
     return Listing([_stored(connection, row) for row in rows], doomed, generation == 0)
 
 
-def read_catalogue(copy: Path, original: str) -> list[StoredActor]:
-    """All that a copy of the file lists. Blocks."""
-    with closing(apsw.Connection(str(copy))) as connection:
-        if (version := connection.pragma("user_version")) > FORMAT_VERSION:
-            raise NewerFormatError(original, version)
-        rows = connection.execute(f"SELECT {_COLUMNS} FROM actors").fetchall()
-        return [_stored(connection, row) for row in rows]
-
-
 def write_catalogue(path: Path, actors: list[StoredActor], generation: int = 1) -> None:
     """Makes a whole file, which is not synced. Blocks."""
     with closing(apsw.Connection(":memory:")) as connection:

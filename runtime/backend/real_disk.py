@@ -13,7 +13,7 @@ from typing import TypeVar
 import apsw
 
 from agentsrt.runtime.backend.actor_file import ACTOR_FOLDER
-from agentsrt.runtime.backend.disk import LOCK_FILE as LOCK_FILE
+from agentsrt.runtime.backend.disk import LOCK_FILE
 from agentsrt.runtime.backend.workers import Workers
 from agentsrt.runtime.errors import DataFolderError
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import tempfile
 import zlib
 from collections.abc import Callable
 from contextlib import closing
@@ -13,6 +12,7 @@ import trio
 
 from agentsrt.runtime.archive.file import ArchiveReader, ArchiveWriter
 from agentsrt.runtime.archive.inspection import ArchiveError
+from agentsrt.runtime.archive.scratch import scratch_file
 from agentsrt.runtime.backend.interface import StoredActor
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.postgres import pages, schema
@@ -46,7 +46,7 @@ async def export_cluster(url: str, archive: ArchiveWriter) -> None:
         if not schema.exists(connection):
             raise ClusterError("That database has never held a cluster. Check its name in the URL.")
         query(_LIST)
-        copy = archive.scratch / "actor.db"
+        copy = archive.copy
         while rows := query("FETCH 1000 FROM listing"):
             for key, page_count, path, created_at, wake_at in rows:
                 actor = StoredActor(from_path(path), created_at, wake_at)
@@ -63,8 +63,7 @@ async def export_cluster(url: str, archive: ArchiveWriter) -> None:
 
 
 async def import_cluster(url: str, archive: ArchiveReader) -> None:
-    with tempfile.TemporaryDirectory(prefix="agentsrt-import-") as scratch:
-        unpacked = Path(scratch, "actor.db")
+    with scratch_file() as unpacked:
 
         def load(connection: Connection, query: Query) -> None:
             schema.prepare(connection)

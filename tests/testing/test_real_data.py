@@ -263,10 +263,11 @@ def an_agents(folder, suffix=""):
     "harm, message",
     [
         (shutil.rmtree, "There is nothing at"),
-        (lambda folder: (folder / "node.db").unlink(), "is not a data folder"),
+        (lambda folder: (folder / "node.db").unlink(), r"node\.db is missing"),
         (lambda folder: newer(folder / "node.db"), "data format 99.*Upgrade agentsrt"),
         (lambda folder: newer(an_agents(folder)), "Bank/main.*data format 99.*Upgrade agentsrt"),
-        (spoil_the_catalogue, r"node\.db is damaged"),
+        (spoil_the_catalogue, r"node\.db: .* damaged"),
+        (lambda folder: an_agents(folder).write_bytes(b""), r"has lost data: .*\.db is empty"),
         (lambda folder: an_agents(folder, "-wal").write_bytes(b"junk" * 99), r"\.db is damaged"),
     ],
 )
