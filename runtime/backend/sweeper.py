@@ -24,7 +24,7 @@ from agentsrt.runtime.waiting import Nudge
 
 SWEEP_DELAY = 10
 """Actors with work to resume go first, and fold their own logs."""
-STOP_TIMEOUT = 3
+STOP_TIMEOUT = 30
 """A server is ended by force if its stop takes long. What is left waits for the next run."""
 FOLDS_AT_ONCE_WHEN_STOPPING = 16
 IDS_AT_ONCE = 1000

@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import outcome
 import trio
@@ -19,6 +19,9 @@ MAX_THREADS = 16
 
 
 class Workers:
+    jobs_done: ClassVar[int] = 0
+    """In the whole process. A stop that is slow but still raises this is not stuck."""
+
     def __init__(self) -> None:
         self._token = trio.lowlevel.current_trio_token()
         self._jobs: SimpleQueue[tuple[Callable[[], Any], trio.lowlevel.Task] | None] = SimpleQueue()
@@ -56,4 +59,5 @@ class Workers:
         self._loop_was_told = False  # First, so that a result which this misses tells it again.
         while self._results:
             self._unfinished -= 1
+            Workers.jobs_done += 1
             trio.lowlevel.reschedule(*self._results.popleft())

@@ -17,6 +17,7 @@ import trio
 from msgspec.structs import replace
 
 from agentsrt.runtime.aio.crossing import call_app
+from agentsrt.runtime.backend.interface import AT_ONCE
 from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.instance.suspects import Work
@@ -26,8 +27,6 @@ from agentsrt.runtime.waiting import Nudge, Reply
 if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
 
-AT_ONCE = 0.0
-"""A time that has come, whatever the clock is set to."""
 FIRST_RETRY_DELAY = 2
 MAX_DOUBLINGS = 5
 MAX_JITTER = 0.25

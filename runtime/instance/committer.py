@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import apsw
 import trio
 
-from agentsrt.runtime.backend.interface import DAMAGE, FencedError, Lease, damaged
+from agentsrt.runtime.backend.interface import AT_ONCE, DAMAGE, FencedError, Lease, damaged
 from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.diagnostics.readers import Readers
 from agentsrt.runtime.errors import (
@@ -21,7 +21,6 @@ from agentsrt.runtime.errors import (
     UnreadableStorageError,
     caused_by,
 )
-from agentsrt.runtime.instance.alarm import AT_ONCE
 from agentsrt.runtime.instance.eraser import Eraser
 from agentsrt.runtime.storage.database import Database
 from agentsrt.runtime.storage.placeholder import Placeholder

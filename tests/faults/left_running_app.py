@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 import time
 from pathlib import Path
 
@@ -9,11 +10,21 @@ import trio
 
 from agentsrt import Agent, AIChatAgent, App, Settings, rpc, tool, workflow
 from agentsrt.models import Finish, Text, ToolCall, ToolResult
+from agentsrt.runtime.backend.wal_file import WalFile
 
 LIBRARY = os.environ.get("LIBRARY", "trio")
 sleep = asyncio.sleep if LIBRARY == "asyncio" else trio.sleep
 if back := float(os.environ.get("CLOCK_BACK", 0)):
     time.time = lambda real=time.time: real() - back
+if pause := float(os.environ.get("SLOW_DISK", 0)):
+    one_at_a_time = threading.Lock()
+
+    def put_away_slowly(*args, put_away=WalFile.put_away, **options):
+        with one_at_a_time:
+            time.sleep(pause)
+        return put_away(*args, **options)
+
+    WalFile.put_away = put_away_slowly
 
 
 def mark(file, line):
@@ -92,4 +103,5 @@ class Worker(Agent):
         mark("finished", name)
 
 
-app = App(Talker, Worker, settings=Settings(shutdown_timeout=50), async_library=LIBRARY)
+settings = Settings(shutdown_timeout=0.1 if pause else 50)
+app = App(Talker, Worker, settings=settings, async_library=LIBRARY)

@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from agentsrt.cli.serving import CLOSING_TIMEOUT
 from support.process import Server, wait_until
 
 pytestmark = pytest.mark.exhaustive
@@ -102,3 +103,11 @@ async def test_cut_work_runs_in_order_after_a_restart_with_the_clock_an_hour_bac
         (tmp_path / "finish").touch()
         wait_until(lambda: len(lines(tmp_path / "finished")) == 4)
     assert lines(tmp_path / "finished") == list("abcd")
+
+
+async def test_a_stop_that_is_still_putting_files_away_is_not_cut_short(tmp_path):
+    with serve(tmp_path, SLOW_DISK=str((CLOSING_TIMEOUT + 3) / TURNS)) as server:
+        await start_turns(server, "hello")
+        assert server.stop() == 0, server.output
+    assert len(list(tmp_path.rglob("actors/*.db"))) == TURNS
+    assert list(tmp_path.rglob("*-wal")) == []

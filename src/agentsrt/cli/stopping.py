@@ -20,10 +20,14 @@ from typing import NoReturn
 import trio
 
 from agentsrt.cli.output import Output
+from agentsrt.runtime.backend.workers import Workers
 from agentsrt.runtime.diagnostics.user_code import innermost_users_line
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 LAST_RESORT_DELAY = 2
+MAX_EXTENSION = 60
+"""Thousands of agents take a while to put their files away. They get that while it goes on."""
+PROGRESS_INTERVAL = 1
 ECHO_WINDOW = 0.2
 """A parent such as `make` or `timeout` forwards a signal that its whole group also got."""
 
@@ -59,9 +63,20 @@ class Watchdog:
         first = self._next_stop_signal(math.inf)
         asked_at, allowed = time.monotonic(), self._time_allowed
         self._on_loop(self.stop.set)
-        while number := self._next_stop_signal(asked_at + allowed):
-            if number != first or time.monotonic() > asked_at + ECHO_WINDOW:
-                self._exit(128 + number, "Stopped at once by a second signal.")
+
+        def wait(seconds: float) -> None:
+            while number := self._next_stop_signal(asked_at + seconds):
+                if number != first or time.monotonic() > asked_at + ECHO_WINDOW:
+                    self._exit(128 + number, "Stopped at once by a second signal.")
+
+        wait(allowed - PROGRESS_INTERVAL)
+        while True:
+            jobs_done = Workers.jobs_done
+            wait(allowed)
+            if Workers.jobs_done == jobs_done or allowed >= self._time_allowed + MAX_EXTENSION:
+                break
+            allowed += PROGRESS_INTERVAL
+            signal.alarm(PROGRESS_INTERVAL + LAST_RESORT_DELAY)
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
         place = innermost_users_line(traceback.extract_stack(frame)) if frame else None
         cause = (
