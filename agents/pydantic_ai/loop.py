@@ -239,7 +239,8 @@ class _AgentLoop(Loop):
             self._batch.note_start(_available(self._calls[call.tool_call_id]), idempotent)
 
         await self._tell(chunks)
-        await await_trio(self._batch.until_it_may_start(self._calls[call.tool_call_id].id))
+        if not await await_trio(self._batch.may_start()):
+            await await_trio(self._batch.put_off(self._calls[call.tool_call_id].id))
 
     def running(
         self, call: theirs.ToolCallPart, idempotent: bool

@@ -68,6 +68,7 @@ class ToolBatch:
             result = {"type": "tool-output-available", "toolCallId": call.id, "output": output}
             return [available, result]
         self._to_run.append(dict(available))
+        self._run.busy_calls.add(call.id)  # It is stored before it starts.
         return [available]
 
     async def _judge(self, tool: Tool, call_id: str, input: Input) -> Judged:
@@ -130,17 +131,22 @@ class ToolBatch:
     async def _execute(self, call: RawChunk) -> None:
         result: RawChunk = {"toolCallId": call["toolCallId"]}
         try:
-            async with self._limiter:
-                await self.until_it_may_start(call["toolCallId"])
-                # The transcript holds this very input, and the tool may change what it is given.
-                input = wire.from_json(wire.to_json(call["input"]))
-                tool = self._tool(call["toolName"])
-                with self.running(call, tool.idempotent):
-                    output = await self._run_tool(tool, input, call["toolCallId"])
+            output = await self._output_of(call)
             result |= {"type": "tool-output-available", "output": plain_output(output)}
         except BaseException as raised:
             result |= {"type": "tool-output-error", "errorText": wire.error_text(as_error(raised))}
         await self._results.send(result)
+
+    async def _output_of(self, call: RawChunk) -> object:
+        async with self._limiter:
+            if await self.may_start():
+                # The transcript holds this very input, and the tool may change what it is given.
+                input = wire.from_json(wire.to_json(call["input"]))
+                tool = self._tool(call["toolName"])
+                with self.running(call, tool.idempotent):
+                    return await self._run_tool(tool, input, call["toolCallId"])
+        await self.put_off(call["toolCallId"])
+        return None
 
     async def _run_tool(self, tool: Tool, input: Input, call_id: str) -> object:
         request = self._approved.get(call_id)
@@ -170,15 +176,20 @@ class ToolBatch:
             turn.unapproved_calls = [e for e in turn.unapproved_calls if e != call["toolCallId"]]
             self._store.queue.save(turn)
         self._set_repeatable(call["toolCallId"], idempotent)
+        run.busy_calls.add(call["toolCallId"])
 
-    async def until_it_may_start(self, call_id: str) -> None:
+    async def may_start(self) -> bool:
+        """Once the call is on disk. If not, because the node is stopping, `put_off` follows."""
         await self._store.ctx.storage.sync()
         if self._run.ended or self._store.ctx.has_ended:
             raise RuntimeError("The turn ended before this call could start.")
-        if (wind_down := instance_of(self._store.ctx).wind_down).has_begun:
-            self._set_repeatable(call_id, True)  # It has not run, so recovery is to run it.
-            await wind_down.stay_if_begun()
-        self._run.busy_calls.add(call_id)
+        return not instance_of(self._store.ctx).wind_down.has_begun
+
+    async def put_off(self, call_id: str) -> None:
+        """It has not run, so the next process is to run it. This ends with the instance."""
+        self._set_repeatable(call_id, True)
+        self._run.busy_calls.discard(call_id)
+        await trio.sleep_forever()
 
     def _set_repeatable(self, call_id: str, is_repeatable: bool) -> None:
         turn = self._run.turn

@@ -61,7 +61,7 @@ class Run(Response):
         self.terms: dict[str, Terms] = {}
         """By call id, for the requests for approval that the loop is about to yield."""
         self.busy_calls: set[str] = set()
-        """The ids of calls whose tool has started, and whose result the loop has yet to give."""
+        """The ids of calls that a crash would cut off, until the loop gives their result."""
         self.output: StoredOutput | None = None
         self.on_advance: Callable[[], None] = lambda: None
         self._started_out_of_sight: list[RawChunk] = []

@@ -13,6 +13,7 @@ from agentsrt.agents.chat.loop.tool_batch import MAX_PARALLEL_TOOLS
 from agentsrt.models import Finish, Text, ToolCall, ToolResult
 from agentsrt.pydantic_ai import run_agent
 from support.hosting import hosting
+from support.machine import Machine
 
 TIMEOUT = 20
 ASK = {"id": "m", "role": "user", "parts": [{"type": "text", "text": "Go."}]}
@@ -103,7 +104,7 @@ async def test_what_runs_finishes_and_what_comes_next_waits_for_the_next_process
 
 
 async def test_calls_that_wait_for_room_run_after_the_restart_and_only_then(machine):
-    names = [str(number) for number in range(MAX_PARALLEL_TOOLS + 3)]
+    names = [str(number) for number in range(3 * MAX_PARALLEL_TOOLS)]
     shop = Shop(names)
     await shop.begin_and_stop(machine, "tool")
     assert len(shop.started) == len(shop.finished) == MAX_PARALLEL_TOOLS
@@ -120,6 +121,16 @@ async def test_a_call_that_a_stop_put_off_is_not_repeated_after_a_later_crash(ma
         machine.kill()
     assert (await shop.start_again(machine)).count("output-error") == 1
     assert sorted(shop.started) == sorted(names)
+
+
+@pytest.mark.parametrize("kind", ["tool", "step", "job"])
+async def test_no_moment_of_a_stop_fails_or_repeats_work(kind, autojump_clock):
+    for moment in range(1, 16):
+        machine, shop = Machine(), Shop(["a"], ["b"], work_time=0.25)
+        machine.drive.sync_time = 0.1
+        await shop.begin_and_stop(machine, kind, after=moment * 0.07)
+        assert await shop.start_again(machine) == ["output-available"] * 2 * (kind == "tool")
+        assert shop.started == shop.finished == ["a", "b"]
 
 
 async def test_a_stop_does_not_wait_for_a_model(machine):
