@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args, get_origin
@@ -15,7 +16,7 @@ from agentsrt.agents.dropped_fields import dropped_fields
 from agentsrt.agents.readonly import READONLY, refuse_readonly
 from agentsrt.agents.trust import Refusal, log_refusal, trusts_clients
 from agentsrt.runtime.calls.pydantic_types import is_pydantic
-from agentsrt.runtime.context import note
+from agentsrt.runtime.context import instance_of, note
 from agentsrt.runtime.default_hooks import is_overridden
 from agentsrt.runtime.errors import CopyError
 from agentsrt.runtime.storage.sql import Table
@@ -63,6 +64,7 @@ class SyncedState(Generic[S]):
         self._shape = shape
         self._storage = agent.ctx.storage
         self._table = Table(self._storage.sql, "agentsrt_state", _SCHEMA)
+        self._placeholder = instance_of(agent.ctx).committer.placeholder
         self._loaded: _Loaded[S] | None = None
         self._may_drop_fields = shape is not Any
         """Until this instance has compared what was stored before it with its type."""
@@ -159,6 +161,7 @@ class SyncedState(Generic[S]):
             with suppress(Exception):  # Replacing it is the cure for a state that does not load.
                 self.check_stored()
         self._table.write(_WRITE, json)
+        self._placeholder.unmark()
         self._loaded = _Loaded(value, json, self._storage.undo_count)
         return json
 
@@ -183,6 +186,9 @@ class SyncedState(Generic[S]):
             # A copy, or every instance would share the class's own object.
             value = self._fit(wire.from_json(_to_json(initial)), "initial_state")
             self._loaded = _Loaded(value, self._store(value), undo_count)
+            # One that a property or a constructor makes may differ the next time.
+            if inspect.getattr_static(type(self._agent), "initial_state") is initial:
+                self._placeholder.mark("agentsrt_state")
             note(self._agent.ctx, "initial state", self._loaded.json)
         return self._loaded
 

@@ -50,6 +50,6 @@ def left_in(folder):
 
 async def test_requests_that_store_nothing_leave_nothing(tmp_path):
     with serve(tmp_path) as server:
-        await look_around(server, ["plain", "chatter", "keeper"])
+        await look_around(server, ["plain", "counter", "chatter", "keeper"])
         assert server.stop() == 0
     assert left_in(tmp_path) == []
