@@ -261,7 +261,7 @@ class Answers:
         """Newest first, since call ids may recur from turn to turn."""
         store = self._store
         recent = islice(store.transcript.newest_first("assistant"), MAX_MESSAGES_SEARCHED)
-        ids = [*recent, *reversed(store.transcript.ids_with_open_calls())]
+        ids = [*recent, *reversed(store.transcript.open_ids_with_call(call_id))]
         live = [store.run.fold.message()] if store.run else []
         for message in chain(live, map(store.transcript.get, ids)):
             for index, part in enumerate(message.parts if message else ()):

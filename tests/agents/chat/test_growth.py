@@ -82,3 +82,23 @@ async def test_working_on_a_tree_of_messages(machine, work):
         assert steps_of_sqlite(agent, 300) < ABOUT_TEN * steps_of_sqlite(agent, 30)
 
     await inside(machine, compare)
+
+
+async def test_answering_many_open_calls(machine):
+    def cost(session, count):
+        def answer_all():
+            for n in range(count):
+                session.give_result(str(n), n)
+
+        part = {"type": "tool-look", "input": {}, "state": "input-available"}
+        session.persist_messages(
+            Message(str(n), "assistant", [part | {"toolCallId": str(n)}]) for n in range(count)
+        )
+        calls = calls_made(answer_all)
+        assert not session.messages_with_open_calls()
+        return calls
+
+    def compare(agent):
+        assert cost(agent.conversation("a"), 200) < ABOUT_TEN * cost(agent.conversation("b"), 20)
+
+    await inside(machine, compare)
