@@ -44,6 +44,9 @@ class Router(Protocol):
     def takes(self, route: Route, event: Event, caller: Instance | None) -> bool:
         """False if the event is to be delivered here and now. Otherwise it sees to the reply."""
 
+    async def disown(self, root: ActorId) -> None:
+        """The actor is not stored and not in use, so any node may have it next."""
+
 
 class Route:
     """The way from one caller to one actor. It breaks for good if an instance it reached resets."""

@@ -96,6 +96,9 @@ class ClusterRouter:
             raise ConnectionLostError() from error
         return await outbound.ask(peer.id, question) or None
 
+    async def disown(self, root: ActorId) -> None:
+        await self.placement.disown(root)
+
     def forget(self, root: ActorId) -> None:
         self._lanes.pop(root.hex, None)
 

@@ -126,7 +126,7 @@ class Committer:
             return None
         await self._lease.release(wake_at)
         if left_empty and not instance.cell.children:
-            await instance.node.backend.delete(instance.id)
+            await instance.family.remove()
         return wake_at
 
     def _has_nothing_to_keep(self) -> bool:

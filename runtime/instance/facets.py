@@ -116,6 +116,15 @@ class Family:
         stored = await instance.node.backend.stored(instance.id, "", 1)
         return not stored and not instance.cell.children
 
+    async def remove(self) -> None:
+        """Erase an actor that has nothing to keep, once its storage is released."""
+        instance = self._instance
+        node, cell = instance.node, instance.cell
+        await node.backend.delete(instance.id)
+        is_in_use = cell.sockets or cell.children or cell.instance is not instance
+        if node.router is not None and instance.id.parent is None and not is_in_use:
+            await node.router.disown(instance.id)
+
     def _cells(self, facet: ActorId | None) -> list[Cell]:
         if facet is None:
             return list(self._instance.cell.children)

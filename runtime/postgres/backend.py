@@ -43,7 +43,6 @@ START_TIMEOUT = 10.0
 ERASE_TIMEOUT = 60.0
 WAKES_PER_QUERY = 256
 MAX_WAKE_QUERIES = 16
-OWNERS_PER_SWEEP = 2000
 
 _ACQUIRE = """
 SELECT is_mine, former_epoch,
@@ -127,6 +126,7 @@ class PostgresBackend:
             _ACQUIRE, node, actor.hex, root, parent, to_path(actor), create_at
         )
         if not is_mine:
+            self.placement.forget(root)
             raise NotOwnerError()
         self.placement.remember(root, node)
         if key is None:
@@ -231,7 +231,7 @@ class PostgresBackend:
             await trio.sleep(self.wake_poll_interval)
             if self.membership.id is not None:
                 with suppress(ConnectionLostError):
-                    await self._queries.rows("SELECT agentsrt.sweep(%s)", OWNERS_PER_SWEEP)
+                    await self.placement.sweep()
 
     async def _place(self, roots: set[str]) -> dict[str, str]:
         # In order, so that two nodes at it cannot deadlock.

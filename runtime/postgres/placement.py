@@ -63,6 +63,9 @@ class Placement(Protocol):
         after a peer has refused or could not be reached.
         """
 
+    async def disown(self, actor: ActorId) -> None:
+        """Forget the owner of a root that is neither stored nor in use on this node."""
+
     async def peers(self) -> list[Peer]:
         """Every node with a lease, this one included."""
 

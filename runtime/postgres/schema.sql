@@ -80,7 +80,7 @@ BEGIN
     RETURN QUERY SELECT * FROM agentsrt.live_nodes;
 END $$;
 
--- Forgets retired nodes, a few rows at a time.
+-- Forgets retired nodes, a few rows at a time. Only nodes of earlier releases call it.
 CREATE FUNCTION agentsrt.sweep(most integer) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     retired text;

@@ -40,6 +40,9 @@ class Directions:
     async def drain(self):
         pass
 
+    async def disown(self, actor):
+        pass
+
     async def give_up_agents(self):
         self.owner = self.successor
 
