@@ -110,7 +110,7 @@ class Cell:
             size=len(message),
         )
         try:
-            self.node.wake(self.id).mailbox.post(event)
+            self._post(event)
         except OverloadedError as error:
             socket.close(TRY_AGAIN_LATER, str(error))
         except ConnectionLostError:
@@ -124,6 +124,14 @@ class Cell:
         )
         del self.sockets[socket]
         try:
-            self.node.wake(self.id).mailbox.post(event)
+            self._post(event)
         except (OverloadedError, ConnectionLostError):
             self.forget_if_unused()
+
+    def _post(self, event: Event) -> None:
+        instance = self.node.wake(self.id)
+        instance.mailbox.post(event)
+        # An ancestor that stored nothing may have lost its file, which only an event makes again.
+        while (parent := instance.parent) is not None and not parent.has_storage:
+            parent.start_soon()
+            instance = parent

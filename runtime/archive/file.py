@@ -18,10 +18,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, TypeVar
 
+import apsw
 import msgspec
 
 from agentsrt.runtime.archive.inspection import ArchiveError, fault_in, fill_if_blank
-from agentsrt.runtime.archive.scratch import appearing_at, scratch_file
+from agentsrt.runtime.archive.scratch import appearing_at, connect, scratch_file
+from agentsrt.runtime.backend.erasing import keep_only_live_data
 from agentsrt.runtime.backend.interface import StoredActor
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.settings import MIB
@@ -67,6 +69,16 @@ class ArchiveWriter:
         self.add_checked(actor, database)
 
     def add_checked(self, actor: StoredActor, database: Path) -> None:
+        """`database` is a copy, from which all that was deleted is first removed."""
+        try:
+            fill_if_blank(database)
+            with connect(database) as connection:
+                keep_only_live_data(connection)
+        except apsw.Error as error:
+            raise ArchiveError(
+                f"{actor.id} cannot be exported: {error}. No archive was written. Check that the "
+                "archive's folder and TMPDIR each have room for a copy of this agent."
+            ) from None
         path = [(step.class_name, step.name) for step in actor.id.path]
         self.write_line(_Actor(path, actor.created_at, actor.wake_at, database.stat().st_size))
         with database.open("rb") as file:

@@ -150,6 +150,11 @@ class Catalogue:
             after = str(rows[-1][0])
         return found
 
+    async def unlist(self, actor: ActorId) -> None:
+        """For one that holds nothing, whose file is harmless if it outlasts the row."""
+        self._has_traces = True
+        await self._change("DELETE FROM actors WHERE id = ?", (actor.hex,))
+
     async def doom(self, top: ActorId, *, with_top: bool) -> None:
         """Unlist a family in one step, and remember that its files are still to be removed."""
         self._has_traces = True

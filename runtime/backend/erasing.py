@@ -5,21 +5,27 @@ since that would make the log as large as the deletion: free pages are cut off t
 by `instance/eraser.py`. What is left then is zeroed at each checkpoint. All of this blocks.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import apsw
 
 from agentsrt.runtime.settings import MIB
 from agentsrt.runtime.storage.guard import PAGE_BYTES
+from agentsrt.runtime.storage.records import Record
 from agentsrt.runtime.storage.remnants import zero_remnants
 
 LOG_HEADER_BYTES = 32
 FRAME_BYTES = 24 + PAGE_BYTES
 MAX_IDLE_LOG_BYTES = 5 * MIB
 """A little more than a log holds between two checkpoints, so that only a large commit is cut."""
+PAGES_PER_STEP = 256
+"""Cut off a file in one commit."""
 MAX_REBUILT_IN_MEMORY_BYTES = 16 * MIB
 
+_CHANGE_COUNTERS = (24, 40, 92)
+"""Offsets in the header. A backup resets them, so that the same data gives the same bytes."""
 _TEXT_INDEXES = """
 SELECT name FROM sqlite_schema
 WHERE type = 'table' AND rootpage = 0 AND EXISTS (
@@ -58,6 +64,11 @@ def erasing_remnants(connection: apsw.Connection) -> Iterator[None]:
         zero_remnants_in(connection, sorted(numbers), sync=True)
 
 
+def unmerged_indexes(run: Callable[..., list[Any]]) -> Record[list[str]]:
+    """The full-text indexes that have lost rows since they were last merged."""
+    return Record(run, "unmerged_text_indexes", list[str])
+
+
 def merge_text_indexes(connection: apsw.Connection, names: Iterable[str] | None = None) -> None:
     """A full-text index only notes a deletion, and keeps the words until its parts are merged."""
     existing = set(_names(connection, _TEXT_INDEXES))
@@ -85,12 +96,15 @@ def rebuild(connection: apsw.Connection, live_bytes: int) -> None:
 
 
 def keep_only_live_data(copy: apsw.Connection) -> None:
-    """For a checked copy of an actor's file. A failure may leave it in pieces."""
+    """For a checked copy of an actor's file. Close it next. A failure may leave it in pieces."""
     if size := copy.pragma("page_count") * PAGE_BYTES:
         copy.execute("PRAGMA journal_mode=off; PRAGMA secure_delete=fast").fetchall()
         rebuild(copy, size)
         copy.pragma("journal_mode", "wal")
         zero_remnants_in(copy, range(1, copy.pragma("page_count") + 1), sync=False)
+        with _opened(copy, copy.filename, apsw.SQLITE_OPEN_MAIN_DB) as file:
+            for offset in _CHANGE_COUNTERS:
+                file.xWrite((1).to_bytes(4), offset)
 
 
 def quoted(name: str) -> str:

@@ -17,6 +17,7 @@ from agentsrt.runtime.backend.disk import Disk
 from agentsrt.runtime.backend.interface import AT_ONCE
 from agentsrt.runtime.backend.losses import is_unfinished, unlisted
 from agentsrt.runtime.backend.shelf import Shelf
+from agentsrt.runtime.backend.unreleased import erase_deleted, has_nothing_to_keep
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import UnreadableStorageError
 from agentsrt.runtime.identity import ActorId
@@ -147,7 +148,8 @@ class Sweeper:
 
     async def _see_to(self, actor_hex: str) -> None:
         if (entry := await self._catalogue.find(actor_hex)) is not None:
-            await self._disk.run(lambda: self._fold(entry.id))
+            if await self._disk.run(lambda: self._fold(entry.id)):
+                await self._remove_if_childless(entry.id)
         elif await self._catalogue.unlisted([actor_hex]) and (
             actor := await self._disk.run(lambda: self._identify(actor_hex))
         ):
@@ -157,14 +159,31 @@ class Sweeper:
             log(logging.WARNING, "catalogue:relisted", actor=str(actor))
             self._on_relisted()
 
-    def _fold(self, actor: ActorId) -> None:
-        if self._disk.exists(f"{file_name(actor.hex)}-wal"):
-            file = self._shelf.open_by_id(actor.hex, actor, listed=True)
-            try:
-                self._shelf.fold(actor, file)
-            except BaseException:
-                self._shelf.abandon(actor.hex, file)
-                raise
+    async def _remove_if_childless(self, actor: ActorId) -> None:
+        catalogue = self._catalogue
+        if await catalogue.children(actor, "", 1):
+            return
+        await catalogue.unlist(actor)
+        await catalogue.sync()
+        await self._disk.run(lambda: self._shelf.remove([actor.hex]))
+        if actor.parent is not None and not await catalogue.children(actor.parent, "", 1):
+            await catalogue.set_wake(actor.parent, AT_ONCE)  # It may be empty too.
+            self._on_relisted()
+
+    def _fold(self, actor: ActorId) -> bool:
+        """Returns whether it had a log, and has nothing to keep."""
+        if not self._disk.exists(f"{file_name(actor.hex)}-wal"):
+            return False
+        file = self._shelf.open_by_id(actor.hex, actor, listed=True)
+        try:
+            is_empty = has_nothing_to_keep(file)
+            if not is_empty:
+                erase_deleted(file)
+            self._shelf.fold(actor, file)
+        except BaseException:
+            self._shelf.abandon(actor.hex, file)
+            raise
+        return is_empty
 
     def _identify(self, actor_hex: str) -> ActorId | None:
         """`None` for what a creation that was cut short has left, which is removed."""

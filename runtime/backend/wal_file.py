@@ -15,7 +15,7 @@ from contextlib import suppress
 import apsw
 
 from agentsrt.runtime.backend.disk import Disk
-from agentsrt.runtime.backend.erasing import configure_erasing
+from agentsrt.runtime.backend.erasing import configure_erasing, erasing_remnants
 from agentsrt.runtime.backend.interface import FORMAT_VERSION
 from agentsrt.runtime.backend.losses import (
     LOG_HEADER_BYTES as LOG_HEADER_BYTES,
@@ -190,7 +190,8 @@ class WalFile:
         self._name_log()
         self._is_marked = False
         self.connection.pragma("synchronous", "normal")
-        self.connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_RESTART)
+        with erasing_remnants(self.connection):
+            self.connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_RESTART)
 
     def _name_log(self) -> None:
         if not self._log_is_named:

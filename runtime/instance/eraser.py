@@ -13,20 +13,23 @@ from typing import TYPE_CHECKING
 import apsw
 import trio
 
-from agentsrt.runtime.backend.erasing import merge_text_indexes, rebuild
+from agentsrt.runtime.backend.erasing import (
+    PAGES_PER_STEP,
+    merge_text_indexes,
+    rebuild,
+    unmerged_indexes,
+)
 from agentsrt.runtime.backend.interface import Lease
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.settings import MIB
 from agentsrt.runtime.storage.database import Database
 from agentsrt.runtime.storage.guard import PAGE_BYTES
-from agentsrt.runtime.storage.records import Record
 
 if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
 
 MAX_FREE_PAGES = 2 * MIB // PAGE_BYTES
 """While awake. Later writes use them again."""
-PAGES_PER_STEP = 256
 MAX_REBUILT_BYTES = 256 * MIB
 """Of live data. A rebuild is one commit, and pauses the actor."""
 
@@ -39,7 +42,7 @@ class Eraser:
         self._lease = lease
         self._connection = lease.connection
         self._database = database
-        self._unmerged = Record(database.run_unfenced, "unmerged_text_indexes", list[str])
+        self._unmerged = unmerged_indexes(database.run_unfenced)
         self._has_committed = False
         self._has_failed = False
         self._unreported: str | None = None

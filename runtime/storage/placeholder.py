@@ -38,9 +38,12 @@ class Placeholder:
 
     def is_all_there_is(self) -> bool:
         """For the committer."""
-        run = self._database.run_unfenced
-        mark = _mark(run).get()
-        return mark is not None and _is_alone(run, mark[0]) and _digest(run, mark[0]) == mark[1]
+        return is_all_there_is(self._database.run_unfenced)
+
+
+def is_all_there_is(run: _Run) -> bool:
+    mark = _mark(run).get()
+    return mark is not None and _is_alone(run, mark[0]) and _digest(run, mark[0]) == mark[1]
 
 
 def _mark(run: _Run) -> Record[tuple[str, bytes]]:

@@ -34,7 +34,8 @@ async def test_a_running_cluster_moves_to_a_folder_and_back_unchanged(
         await populate(node)
         assert count(database_url, "log") > 0
         outcome = await trio.to_thread.run_sync(run, tmp_path, "export", "first")
-        assert outcome == (0, f"Exported {AGENT_COUNT} agents from the cluster to first.\n")
+        awake = AGENT_COUNT + 1  # The one that was only read is listed until it sleeps.
+        assert outcome == (0, f"Exported {awake} agents from the cluster to first.\n")
     second_url = postgres.new_database()
     assert run(tmp_path, "import", "first", "--cluster", second_url)[0] == 0
     assert run(tmp_path, "export", "second", "--cluster", second_url)[0] == 0

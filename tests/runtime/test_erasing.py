@@ -29,6 +29,10 @@ def files(machine):
     return {name: file.data for name, file in machine.drive.files.items() if "actors/" in name}
 
 
+def held(machine):
+    return b"".join(files(machine).values())
+
+
 def rows(count, value):
     numbers = f"WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count})"
     return f"{numbers} INSERT INTO t SELECT {value} FROM n"
@@ -101,7 +105,21 @@ async def test_a_power_cut_at_any_point_of_shrinking_loses_nothing(machine, monk
         assert len(files(machine)[file_of(stub)]) < 120_000
 
 
-@pytest.mark.parametrize("stays_awake", [True])
+@pytest.mark.parametrize("kind", ["fts4", "fts5"])
+async def test_a_full_text_index_forgets_the_words_of_deleted_rows_even_after_a_kill(machine, kind):
+    async with machine.run(Probe) as node:
+        stub = node.get(Probe, "a")
+        await sql(stub, f"CREATE VIRTUAL TABLE t USING {kind}(v)", rows(3, "'word' || i"))
+        await sql(stub, "INSERT INTO t VALUES ('xylophone')")
+        await sql(stub, "DELETE FROM t WHERE v = 'xylophone'")
+        machine.kill()
+    async with machine.run(Probe) as node:
+        stub = node.get(Probe, "a")
+        assert await sql(stub, "SELECT v FROM t WHERE t MATCH 'word2'") == [("word2",)]
+    assert b"xylophone" not in held(machine)
+
+
+@pytest.mark.parametrize("stays_awake", [False, True])
 async def test_an_earlier_releases_file_shrinks_and_keeps_its_rowids(
     machine, tmp_path, stays_awake
 ):
@@ -174,3 +192,26 @@ async def test_deleting_many_facets_at_once_writes_their_list_once(machine, monk
 
     async with machine.run(Probe) as node:
         assert await bytes_bound(100) <= 11 * await bytes_bound(10)
+
+
+async def test_what_a_kill_left_is_erased_without_waking_the_actor(machine):
+    async with machine.run(Probe) as node:
+        await inside(node.get(Probe, "empty"), lambda ctx: ctx.facets.get(Probe, "child").read("k"))
+        await sql(stub := node.get(Probe, "a"), "CREATE TABLE t (v)", rows(9, TEXT))
+        await sql(stub, "DELETE FROM t WHERE rowid > 1")
+        machine.kill()
+    async with machine.run(Probe) as node:
+        await trio.sleep(ASLEEP)
+        assert [each.id for each in await node.backend.stored(None, "", 9)] == [id_of(stub)]
+        assert (list(files(machine)), secrets_in(held(machine))) == ([file_of(stub)], {1})
+
+
+async def test_a_facets_socket_outlasts_the_files_of_its_empty_family(machine):
+    async def connect(ctx):
+        return await Peer.connect(ctx.facets.get(Probe, "child").fetch)
+
+    async with machine.run(Probe) as node:
+        peer = await inside(node.get(Probe, "a"), connect)
+        await trio.sleep(ASLEEP)
+        peer.send("still here")
+        assert await peer.receive() == "still here"

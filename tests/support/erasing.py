@@ -27,9 +27,8 @@ def size_of(folder):
 class Keeper(Think):
     @rpc
     async def fill(self, first: int, count: int) -> None:
-        for number in range(first, first + count):
-            text = f"{secret(number)} " * (1 + number * 37 % 600)
-            self.persist_messages([Message.user(text)])
+        numbers = range(first, first + count)
+        self.persist_messages(Message.user(f"{secret(n)} " * (1 + n * 37 % 600)) for n in numbers)
 
     @rpc
     async def forget(self) -> None:
