@@ -1,6 +1,7 @@
 """Hypercorn, run on one of our connections, and kept from waiting on it for ever."""
 
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from typing import Any, cast
 
 import h11
@@ -45,8 +46,10 @@ class HttpCarrier:
         await self._context.terminated.set()
 
     async def carry(self, wire: Wire, visit: Visit | None) -> None:
-        async with trio.open_nursery() as nursery:
+        # A request's task may begin after the connection has ended, so accounts close last.
+        async with AsyncExitStack() as accounts, trio.open_nursery() as nursery:
             connection = _Connection(self._handler, self._traffic, wire, visit, nursery)
+            accounts.callback(connection.close_account)
             app, stream = ASGIWrapper(cast(Any, connection.answer)), cast(Any, connection)
             server = _Http1Server(app, self._config, self._context, {}, stream)
             connection.unfinished_bytes = server.unfinished_bytes
@@ -55,7 +58,6 @@ class HttpCarrier:
                 await trio.sleep_forever()
             finally:
                 connection.detach()  # Hypercorn shields its writes from cancellation.
-                connection.close_account()
         await wire.linger()
 
 
@@ -156,7 +158,7 @@ class _Connection:
                 await carry_upgrade(self._handler, self._traffic, self._wire, upgrade, self._visit)
                 self._wire.close()
             else:
-                if scope["type"] == "websocket":
+                if scope["type"] == "websocket" and self._account is None:
                     self._account = Account(self._traffic.buffers, self._wire.cut)
                 app = HandlerAsgi(self._handler, self._traffic, self._visit, self._wire.cut)
                 await app(scope, exchange.receive, exchange.send)
