@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from agentsrt.runtime.buffers import Buffers
 from agentsrt.runtime.calls.stubs import Call, Fetch, Route, do_nothing
 from agentsrt.runtime.cluster import faults, frames
 from agentsrt.runtime.cluster.calls import ServedCall, unpack_arguments
@@ -21,6 +22,7 @@ from agentsrt.runtime.errors import AgentsrtError, ConnectionLostError
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.requests import SOCKET_KEY
+from agentsrt.runtime.sockets import Socket
 from agentsrt.runtime.waiting import Reply
 
 if TYPE_CHECKING:
@@ -39,8 +41,9 @@ class _Lane:
 
 
 class Inbound:
-    def __init__(self, link: Link, router: ClusterRouter) -> None:
+    def __init__(self, link: Link, router: ClusterRouter, buffers: Buffers) -> None:
         self._link = link
+        self._buffers = buffers
         self._router = router
         self._lanes: dict[int, _Lane] = {}
         self._routes: OrderedDict[int, Route] = OrderedDict()
@@ -119,11 +122,11 @@ class Inbound:
         route = Route(node, _actor_at(frame.target))
         reply: Reply[Any]
         if isinstance(frame, frames.OpenFetch):
-            fetch = ServedFetch(link, frame.exchange, frame.has_socket, node.settings)
-            scope, reply = self._router.scopes.load(frame.scope), fetch.reply
-            if fetch.socket is not None:
-                scope[SOCKET_KEY] = fetch.socket
-            link.exchanges[frame.exchange] = fetch
+            scope, socket = self._router.scopes.load(frame.scope), None
+            if frame.has_socket:
+                socket = scope[SOCKET_KEY] = Socket(node.settings.max_outbox_bytes, self._buffers)
+            fetch = ServedFetch(link, frame.exchange, socket, node.settings)
+            link.exchanges[frame.exchange], reply = fetch, fetch.reply
             self._nursery.start_soon(fetch.run, scope)
             event = Event("request", Fetch(scope, frame.body), reply, size=len(frame.body))
         elif isinstance(frame, frames.OpenCall):

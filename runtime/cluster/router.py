@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import trio
 from starlette.types import Scope
 
+from agentsrt.runtime.buffers import Buffers
 from agentsrt.runtime.calls.stubs import Route
 from agentsrt.runtime.cluster import handshake
 from agentsrt.runtime.cluster.inbound import Inbound
@@ -110,7 +111,7 @@ class ClusterRouter:
     def is_link(self, scope: Scope) -> bool:
         return handshake.asks_for_link(scope)
 
-    async def carry_link(self, wire: Wire, scope: Scope) -> None:
+    async def carry_link(self, wire: Wire, scope: Scope, buffers: Buffers) -> None:
         peer = "{}:{}".format(*scope["client"])
         try:
             admitted = await handshake.admit(wire, scope, self._credentials)
@@ -120,7 +121,7 @@ class ClusterRouter:
             return
         except handshake.UnreachableError:
             return  # As those do that dialled while this node was paused.
-        inbound = Inbound(Link(admitted, peer), self)
+        inbound = Inbound(Link(admitted, peer), self, buffers)
         self._inbound.add(inbound)
         try:
             await inbound.run()

@@ -3,6 +3,7 @@
 To the actor this is one more carrier, like the server's own.
 """
 
+from collections import deque
 from collections.abc import Iterable
 
 import trio
@@ -14,14 +15,14 @@ from agentsrt.runtime.cluster.link import Link
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.server.responses import close_body
 from agentsrt.runtime.settings import Settings
-from agentsrt.runtime.sockets import ABNORMAL_CLOSURE, Close, Socket
+from agentsrt.runtime.sockets import ABNORMAL_CLOSURE, Close, Outgoing, Socket
 from agentsrt.runtime.waiting import Nudge, Reply
 
 
 class ServedFetch:
-    def __init__(self, link: Link, number: int, has_socket: bool, settings: Settings) -> None:
+    def __init__(self, link: Link, number: int, socket: Socket | None, settings: Settings) -> None:
         self.reply: Reply[Response] = Reply()
-        self.socket = Socket(settings.max_outbox_bytes) if has_socket else None
+        self.socket = socket
         self._link = link
         self._number = number
         self._patience = settings.slow_reader_timeout
@@ -62,6 +63,7 @@ class ServedFetch:
             self._link.exchanges.pop(self._number, None)
             if self.socket is not None:
                 self.socket.ended()
+                self.socket.release()
 
     async def _answer(self, response: Response, scope: Scope) -> None:
         status, headers = _well_formed(response.status_code, response.raw_headers)
@@ -106,15 +108,25 @@ class ServedFetch:
 
     async def _carry(self, socket: Socket) -> None:
         """Until the other node says that the client is gone, or the actor's side cuts it."""
+        batch: deque[Outgoing] = deque()
+        socket.on_drop = batch.clear
         with socket.lifetime:
             while True:
-                for item in await socket.outgoing():
-                    if isinstance(item, Close):
-                        self._link.send(frames.Closing(self._number, int(item.code), item.reason))
+                batch.extend(await socket.outgoing())
+                while batch:
+                    # The link copies each socket's frame, so one broadcast alone could overfill it.
+                    if self._link.is_congested:
+                        await self._link.wait_for_room()
                     else:
-                        self._link.send(frames.Message(self._number, item))
-                await self._link.wait_for_room()
+                        self._pass_on(batch.popleft())
+                socket.written()
         self._link.send(frames.Closing(self._number, ABNORMAL_CLOSURE, ""))
+
+    def _pass_on(self, item: Outgoing) -> None:
+        if isinstance(item, Close):
+            self._link.send(frames.Closing(self._number, int(item.code), item.reason))
+        else:
+            self._link.send(frames.Message(self._number, item))
 
 
 def _well_formed(status: int, headers: Iterable[tuple[bytes, bytes]]) -> tuple[int, frames.Headers]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 import trio
 from starlette.types import Scope
 
+from agentsrt.runtime.buffers import Buffers
 from agentsrt.runtime.capacity import Capacity
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.server.clients import Visit
@@ -34,7 +35,7 @@ class Links(Protocol):
 
     def is_link(self, scope: Scope) -> bool: ...
 
-    async def carry_link(self, wire: Wire, scope: Scope) -> None: ...
+    async def carry_link(self, wire: Wire, scope: Scope, buffers: Buffers) -> None: ...
 
 
 async def open_listeners(host: str, port: int) -> list[trio.SocketListener]:
@@ -159,7 +160,7 @@ class _Server:
             wire.put_back((await wire.receive())[head_bytes:])
             if visit is not None:
                 visit.leave()  # A node is no client, and must prove itself at once.
-            await self._links.carry_link(wire, scope)
+            await self._links.carry_link(wire, scope, self._traffic.buffers)
         elif scope is not None and is_upgrade(scope) and self._handler.is_for_actor(scope):
             wire.put_back((await wire.receive())[head_bytes:])
             await carry_upgrade(self._handler, self._traffic, wire, scope, visit)
