@@ -65,7 +65,7 @@ class Settings:
     max_client_rate: float | None = None
     """WebSocket messages and HTTP requests a second from one client address."""
     max_client_burst: int | None = None
-    """How many of those may come at once. By default two seconds' worth, and at least 20."""
+    """How many of those may come at once. By default two seconds' worth, and at least 100."""
     trusted_proxies: int | None = None
     """How many proxies stand before the server, each of which appends to X-Forwarded-For. `None`
     is like 0, but warns when a request seems to have come through one."""

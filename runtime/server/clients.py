@@ -23,8 +23,8 @@ MAX_ABSENT_CLIENTS = 100_000
 MAX_WAITING_CONNECTIONS = 32
 """Of one client, beyond its bound. Each may yet turn out to be a probe or another node."""
 BURST_SECONDS = 2
-LEAST_BURST = 20
-"""A page that loads makes several requests at once, however low the rate."""
+LEAST_BURST = 100
+"""However low the rate, a page loads all at once. The console's has about 50 files."""
 WARNING_INTERVAL = 60
 IPV6_PREFIX = 64
 """One subscriber gets at least this network, and can use any address in it."""
