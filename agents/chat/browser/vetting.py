@@ -24,19 +24,19 @@ def vetted_request(engine: Engine, request: ChatRequest) -> tuple[ChatRequest, b
     transcript, run = engine.store.transcript, engine.store.run
     posted_ids = [each.id for each in request.messages]
     kept, was_overruled = _vetted(engine, request.messages, is_edit=False)
-    # Either kind of request deletes replies. That may cut off the end of the history, but it
-    # must not pick them out of the middle.
-    regenerate = request.regenerate
+    if request.regenerate and kept and kept[-1].id in transcript:
+        # It asks only for another reply. Its tab may still show messages that have been deleted.
+        kept = [each for each in kept if each.id in transcript]
+    # A request with nothing new deletes what it omits. That may cut off the end of the history,
+    # but it must not pick replies out of the middle.
     if kept and all(each.id in transcript for each in kept):
         kept = _without_gaps(engine, kept)
-    elif kept and kept[-1].id in transcript:
-        regenerate = False
     if run is not None and run.fold.id in posted_ids and all(m.id != run.fold.id for m in kept):
         later = set(posted_ids[posted_ids.index(run.fold.id) :])
         place = next((at for at, each in enumerate(kept) if each.id in later), len(kept))
         kept.insert(place, run.fold.message())
     was_overruled |= [each.id for each in kept] != posted_ids
-    return replace(request, messages=kept, regenerate=regenerate), was_overruled
+    return replace(request, messages=kept), was_overruled
 
 
 def vetted_edit(engine: Engine, posted: Sequence[Message]) -> tuple[list[Message], bool]:

@@ -115,6 +115,9 @@ class Answers:
         return True
 
     def awaits_client(self, part: Part) -> bool:
+        is_providers = part.get("providerExecuted") and part["state"] == INPUT_AVAILABLE
+        if is_providers and not trusts_clients(self._store.ctx):
+            return False  # Even if a client has declared a tool of that name.
         state = self._store.state.now
         names = {*state.answered_by_clients, *(each.name for each in state.client_tools)}
         names |= {each.name for each in declared_tools(self._store.app) if each.runs_in_client}

@@ -114,7 +114,7 @@ async def test_the_servers_own_system_message_is_used_and_cannot_be_edited(machi
     [
         (lambda h: [h[0], h[2]], ["one", "A1", "two", "A3"]),
         (lambda h: [h[2], h[3], h[0]], ["one", "A1", "two", "A2", "A3"]),
-        (lambda h: [user("new"), h[0]], ["new", "one", "A1", "two", "A2", "A3"]),
+        (lambda h: [user("new"), h[0]], ["one", "A3"]),
         (lambda h: [user("one", "uno")], ["uno", "A3"]),
     ],
 )
