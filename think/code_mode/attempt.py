@@ -9,13 +9,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import trio
+
 from agentsrt.agents import wire
 from agentsrt.agents.chat.consent.requests import Terms
 from agentsrt.agents.chat.failures import as_error
 from agentsrt.agents.chat.messages.tool_states import INTERRUPTED, cut
+from agentsrt.agents.chat.turns.store import current_store
 from agentsrt.agents.tools.running_call import running_call
 from agentsrt.runtime.aio.crossing import call_app
-from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.context import ActorContext, instance_of
 from agentsrt.think.code_mode.functions import Function
 from agentsrt.think.code_mode.journal import Call, Execution, Journal, Output
 from agentsrt.think.sandbox.limits import Limits
@@ -32,6 +35,10 @@ _DIVERGED = "The code cannot be resumed, because its tools have changed since it
 
 class _Paused(Exception):
     pass
+
+
+class _PutOff(Exception):
+    """The node is stopping. It leaves the sandbox, whose time limit would fail the execution."""
 
 
 class Overseer:
@@ -62,6 +69,7 @@ class Attempt:
         self._execution = execution
         self._functions = functions
         self._overseer = overseer
+        self._wind_down = instance_of(ctx).wind_down
         self._seq = 0
         self._size = 0
 
@@ -76,6 +84,9 @@ class Attempt:
                 now=execution.began,
                 seed=execution.seed,
             )
+        except _PutOff:
+            self._calls_of_turn().discard(execution.origin.call_id)
+            await trio.sleep_forever()  # The next process carries on from the journal.
         except _Paused:
             call = self._journal.last_call(execution.id)
             asked = {"tool": call.name, "input": _bounded(call.shown, MAX_PREVIEW_CHARS)}
@@ -108,12 +119,26 @@ class Attempt:
         if call.state != "answered":
             if call.state == "started" and not function.tool.idempotent:
                 answer = Answer(error=INTERRUPTED)
+            elif self._wind_down.has_begun and self._is_recovered():
+                raise _PutOff
             else:
-                answer = await self._perform(function, call)
+                with self._wind_down.waits_for():
+                    answer = await self._perform(function, call)
             call.state, call.value, call.error = "answered", answer.value, answer.error
             self._calls.save(call)
         self._size += len(wire.to_json(call))
         return Answer(call.value, call.error)
+
+    def _is_recovered(self) -> bool:
+        """Not if other code runs it, as a part of something that must come to its end."""
+        is_a_turns_call = self._execution.origin.call_id in self._calls_of_turn()
+        return is_a_turns_call or self._execution.status == "resuming"
+
+    def _calls_of_turn(self) -> set[str]:
+        """Those that a stop waits for, if the turn would make this one again."""
+        run = store.run if (store := current_store.get()) else None
+        is_repeatable = run and self._execution.origin.call_id in run.turn.repeatable_calls
+        return run.busy_calls if run and is_repeatable else set()
 
     def _next_call(self, function: Function, input: dict[str, Any]) -> Call:
         if self._size > MAX_JOURNAL_CHARS:

@@ -183,7 +183,8 @@ class ToolBatch:
         await self._store.ctx.storage.sync()
         if self._run.ended or self._store.ctx.has_ended:
             raise RuntimeError("The turn ended before this call could start.")
-        return not instance_of(self._store.ctx).wind_down.has_begun
+        # A turn that awaits a client is not recovered, so nothing would run the call later.
+        return self.awaits_client or not instance_of(self._store.ctx).wind_down.has_begun
 
     async def put_off(self, call_id: str) -> None:
         """It has not run, so the next process is to run it. This ends with the instance."""
