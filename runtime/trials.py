@@ -23,6 +23,8 @@ LATER_ROUND = 120
 MAX_SHARE = 30
 MAX_DEFERENCE = 120
 """How long trials wait for work that cannot afford another death, from its start."""
+MAX_LATER_DEFERENCE = 3600
+"""The same for work that has been blamed. After that long, a turn's count of deaths starts over."""
 GATHERING_TIME = 1
 """Such work is known only once its agent has woken, which takes a moment after a restart."""
 LOOK_INTERVAL = 0.1
@@ -62,7 +64,7 @@ class Trials:
         self._lines: dict[bool, trio.Lock] = defaultdict(trio.Lock)
         self._waiting = self._most_waiting = 0
         self._fragile: set[Ticket] = set()
-        self._defer_until = -math.inf
+        self._fragile_since = -math.inf
         self._holder: Ticket | None = None
         self._held_since = 0.0
         self._changes = Changes()
@@ -106,7 +108,7 @@ class Trials:
         """Returns once it is on trial, or no longer needs to be. Either way, `leave` follows."""
         if ticket.is_fragile:
             self._fragile.add(ticket)
-            self._defer_until = trio.current_time() + MAX_DEFERENCE
+            self._fragile_since = trio.current_time()
         self._waiting += 1
         self._most_waiting = max(self._most_waiting, self._waiting)
         try:
@@ -119,12 +121,15 @@ class Trials:
                 await self._show_life()
                 earlier, self._holder, self._held_since = self._holder, ticket, trio.current_time()
                 if ticket.is_fragile:
-                    self._defer_until = self._held_since + MAX_DEFERENCE
+                    self._fragile_since = self._held_since
                 if earlier is not None:
                     earlier.on_overtaken()
         finally:
             self._waiting -= 1
             self._most_waiting = self._most_waiting if self._waiting else 0
+
+    def has_fragile_work(self, younger_than: float) -> bool:
+        return bool(self._fragile) and trio.current_time() < self._fragile_since + younger_than
 
     def has_on_trial(self, ticket: Ticket) -> bool:
         return self._holder is ticket
@@ -137,7 +142,7 @@ class Trials:
 
     def _is_turn_of(self, ticket: Ticket) -> bool:
         now = trio.current_time()
-        defers = now < self._gathered_at or (self._fragile and now < self._defer_until)
+        defers = now < self._gathered_at or self.has_fragile_work(MAX_DEFERENCE)
         if defers and not ticket.is_fragile:
             return False
         if self._holder is None:

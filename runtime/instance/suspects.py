@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import ResetError
 from agentsrt.runtime.storage.records import Suspicion
-from agentsrt.runtime.trials import FIRST_ROUND, LATER_ROUND, Ticket
+from agentsrt.runtime.trials import FIRST_ROUND, LATER_ROUND, MAX_LATER_DEFERENCE, Ticket
 from agentsrt.runtime.waiting import Changes
 
 if TYPE_CHECKING:
@@ -196,11 +196,16 @@ class Suspects:
             if (aside := self.set_aside(work)) is not None:
                 with trio.move_on_after(world.time_until(aside.until)):
                     await self._changes.until(lambda: self.set_aside(work) is None)
-            elif known.victim is not None and await self._trials.is_frozen(known.victim):
+            elif known.victim is not None and await self._is_too_risky(known.victim):
                 until = world.now() + self._instance.settings.set_aside_for
                 self._store(work.key, replace(known, until=until))
             else:
                 return
+
+    async def _is_too_risky(self, victim: str) -> bool:
+        """Whether another death could cost a turn its last attempt, or the cluster a third node."""
+        trials = self._trials
+        return trials.has_fragile_work(MAX_LATER_DEFERENCE) or await trials.is_frozen(victim)
 
     def _needs_trial(self, work: Work) -> bool:
         known = self._known.get(work.key) or Suspicion(work.method, 0)

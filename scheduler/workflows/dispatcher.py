@@ -123,6 +123,7 @@ class Dispatcher:
     def let_go(self, run: Run) -> None:
         """Whatever is in memory for this run has nothing more to wait for."""
         token = run.token
+        self._suspects.forget(run.as_work())
         for listener in self.on_over:
             listener(run)
 

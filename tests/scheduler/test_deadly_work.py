@@ -72,6 +72,8 @@ class Site:
 
             async def drop_all(self) -> None:
                 self.dequeue_all()
+                for run in self.workflows.list():
+                    self.workflows.cancel(run.id)
 
         class Bare(Actor):
             async def begin(self, kind: str, what: str) -> None:
@@ -333,3 +335,30 @@ def test_a_simulation_settles_once_a_job_that_was_set_aside_has_run():
         assert done == [True]
 
     simulate(App(Worker), scenario)
+
+
+async def test_a_cancelled_run_is_no_longer_set_aside(site):
+    await site.begin("flow", "deadly")
+    await trio.sleep(60)
+    await site.agent().drop_all()
+    assert await site.agent().retry_now() == 0
+
+
+@pytest.mark.parametrize("kind", ["queue", "flow", "fiber", "alarm"])
+@pytest.mark.exhaustive
+async def test_later_trials_wait_for_turns_that_can_afford_no_more_deaths(site, kind):
+    async def stream_for_half_an_hour(self, ctx):
+        for _ in range(30):
+            yield "More. "
+            await trio.sleep(60)
+        site.done.append("turn")
+
+    site.Talker.on_chat_message = stream_for_half_an_hour
+    await site.start_turns(1)
+    await site.begin(kind, "deadly")
+    await trio.sleep(1000)
+    await site.begin("other queue", "quick")
+    await trio.sleep(1000)
+    assert (site.deaths, site.done) == (3, ["quick", "turn"])
+    await trio.sleep(300)
+    assert site.deaths == 4
