@@ -1,5 +1,7 @@
 """Notices that the wall clock has been set back since the job table was last written."""
 
+from collections.abc import Callable
+
 from agentsrt.runtime.context import ActorContext, instance_of
 
 GRAIN = 1
@@ -7,7 +9,9 @@ GRAIN = 1
 
 
 class JobClock:
-    def __init__(self, ctx: ActorContext) -> None:
+    def __init__(self, ctx: ActorContext, last_queued_at: Callable[[], float | None]) -> None:
+        """`last_queued_at` is for a table from a release that did not store the time."""
+        self._last_queued_at = last_queued_at
         self._ctx = ctx
         self._record = instance_of(ctx).records.jobs_written_at
         self._stored: float | None = None
@@ -17,7 +21,8 @@ class JobClock:
         """If the clock has gone back: a time no earlier than any that it showed at a write."""
         now, seen = self._ctx.now(), self._seen
         if seen is None:
-            stored = self._stored = self._record.get()
+            self._stored = self._record.get()
+            stored = self._stored or self._last_queued_at()
             seen = stored + GRAIN if stored is not None and now < stored else now
         self._seen = now
         return seen if seen > now else None

@@ -141,7 +141,7 @@ class Jobs:
         """The job whose code is under way in this instance."""
         self.on_clock_set_back: list[Callable[[float], None]] = []
         """Each is told by how many seconds."""
-        self._clock = JobClock(ctx)
+        self._clock = JobClock(ctx, self._last_queued_at)
         self._suspects = instance_of(ctx).suspects
         self._armed: _Alarm | None = None
         self._armed_at_undo_count = 0
@@ -308,6 +308,10 @@ class Jobs:
             self._armed = None
             for listener in self.on_clock_set_back:
                 listener(shift)
+
+    def _last_queued_at(self) -> float | None:
+        rows = self._table.read("SELECT max(planned) FROM agentsrt_jobs WHERE kind = 'queue'")
+        return rows[0][0] if rows else None
 
     def _all(self, condition: str, *bindings: SqlValue) -> list[Job]:
         return [Job(*row) for row in self._table.read(f"{_SELECT} WHERE {condition}", *bindings)]

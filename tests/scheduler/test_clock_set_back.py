@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from agentsrt import Actor, Agent, AIChatAgent, workflow
+from agentsrt.scheduler.job_clock import JobClock
 from support.hosting import hosting
 
 HOUR = 3600
@@ -103,6 +104,20 @@ async def test_a_later_item_does_not_overtake(machine, classes, done, restarts):
     if restarts:
         async with hosting(machine, cls) as host:
             await add_one_and_wait(host)
+    assert done == list("abcd")
+
+
+async def test_nor_does_it_overtake_those_of_a_release_that_stored_no_time(machine, classes, done):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(JobClock, "note_write", lambda self: None)
+        async with hosting(machine, cls := classes["queue"]) as host:
+            for what in "abc":
+                await host.get(cls, "one").begin("queue", what)
+            machine.kill()
+    set_back(machine, HOUR)
+    async with hosting(machine, cls) as host:
+        await host.get(cls, "one").begin("queue", "d")
+        await trio.sleep(5 * WORK_TIME)
     assert done == list("abcd")
 
 
