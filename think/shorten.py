@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from agentsrt.agents.chat.messages.message import Message, Part, is_tool
 from agentsrt.agents.chat.messages.tool_states import cut
 from agentsrt.agents.tools.results import ATTACHED, readable
+from agentsrt.think.session.overlays import is_summary
 
 MESSAGES_KEPT_WHOLE = 4
 MAX_OLD_OUTPUT_CHARS = 500
@@ -21,7 +22,7 @@ def with_older_shortened(messages: Sequence[Message]) -> list[Message]:
 
 def _shortened(message: Message) -> Message:
     # A summary stands for many messages, and is as short as it is going to get.
-    if message.id.startswith("compaction_") or message.role == "system":
+    if is_summary(message) or message.role == "system":
         return message
     return replace(message, parts=[_part(part) for part in message.parts])
 

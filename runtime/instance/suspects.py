@@ -185,7 +185,7 @@ class Suspects:
             wait = self._instance.settings.set_aside_for * growth
             noted = replace(noted, until=now + wait, victim=found.life)
             log(logging.WARNING, "work:set_aside", **about, deaths=deaths, seconds=wait, fix=_CURE)
-        elif not is_turn or deaths >= DEATHS_BEFORE_TURNS_TRIAL:
+        elif is_blamed or not is_turn:  # Naming every turn that was cut would bury the culprit.
             text = "It was running when the process died or froze."
             log(logging.WARNING, "work:suspect", **about, deaths=deaths, reason=text)
         self._store(key, noted)

@@ -248,11 +248,13 @@ async def test_many_deadly_jobs_still_spend_no_turns_budget(site, agents):
     assert site.deaths <= 2 + 20
 
 
-async def test_a_deadly_turn_fails_alone(site):
+async def test_a_deadly_turn_is_named_and_fails_alone(site, caplog):
     await site.start_turns(20)
     await site.host.get(site.Talker, "bad").say("deadly")
     await trio.sleep(1000)
     assert (site.deaths, site.turns_done) == (5, 20)
+    named = {actor for actor, method in warnings(caplog, "work:suspect") if "chat" in method}
+    assert named == {"Talker/bad"}
 
 
 @pytest.mark.parametrize("kills", range(1, 7))

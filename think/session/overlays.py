@@ -86,3 +86,8 @@ class Overlays:
         for overlay in overlays:
             self._table.write(f"DELETE {_ALL} AND id = ?", self._conversation, overlay.id)
             self._loaded_at_undo_count = None
+
+
+def is_summary(message: Message) -> bool:
+    """The id alone does not tell, since a client chooses those of its own messages."""
+    return message.role == "assistant" and message.id.startswith(SUMMARY_PREFIX)

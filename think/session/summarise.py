@@ -8,7 +8,7 @@ from agentsrt.agents.chat.messages.tool_states import cut
 from agentsrt.agents.models.generation import generate
 from agentsrt.agents.models.interface import Model
 from agentsrt.runtime.aio.crossing import call_app
-from agentsrt.think.session.overlays import SUMMARY_PREFIX
+from agentsrt.think.session.overlays import is_summary
 from agentsrt.think.session.tokens import as_text, message_tokens
 
 MAX_QUOTED_CHARS = 300_000
@@ -51,7 +51,7 @@ def create_compact_function(
     async def compact(messages: list[Message]) -> Compaction | None:
         end = _tail_start(messages, tail_token_budget, min_tail_messages)
         middle = [each for each in messages[protect_head:end] if each.role != "system"]
-        if all(_is_summary(each) for each in middle):
+        if all(is_summary(each) for each in middle):
             return None
         prompt = _prompt(middle)
         summary = await (
@@ -74,10 +74,6 @@ def _tail_start(messages: list[Message], budget: int, at_least: int) -> int:
     return next(still_open, start)
 
 
-def _is_summary(message: Message) -> bool:
-    return message.role == "assistant" and message.id.startswith(SUMMARY_PREFIX)
-
-
 def _prompt(messages: list[Message]) -> str:
     texts = [
         "\n".join(filter(None, (as_text(p) for p in each.parts if p["type"] != "reasoning")))
@@ -85,7 +81,7 @@ def _prompt(messages: list[Message]) -> str:
     ]
     limit = _fair_share([len(text) for text in texts], MAX_QUOTED_CHARS)
     quoted = [
-        f"[earlier summary]\n{text}" if _is_summary(each) else f"[{each.role}]\n{cut(text, limit)}"
+        f"[earlier summary]\n{text}" if is_summary(each) else f"[{each.role}]\n{cut(text, limit)}"
         for each, text in zip(messages, texts, strict=True)
     ]
     return "\n\n".join([_INSTRUCTIONS, *quoted])

@@ -39,6 +39,7 @@ class TurnQueue:
             msgspec.json.decode(self._overflow.get(*row), type=Turn)
             for row in self._table.read(query, conversation)
         ]
+        self._by_id = {turn.id: turn for turn in self._queue}
         for turn in self._queue:
             note(ctx, "turn accepted", turn.id)
 
@@ -56,7 +57,9 @@ class TurnQueue:
         return self._queue[0] if self._queue else None
 
     def find(self, request_id: str) -> Turn | None:
-        return next((turn for turn in self._queue if turn.answers_to(request_id)), None)
+        # Only the head has run, and so only it can have further ids.
+        is_head = self.head is not None and self.head.answers_to(request_id)
+        return self.head if is_head else self._by_id.get(request_id)
 
     def waiting_ids(self) -> set[str]:
         return {each for turn in self._queue[1:] for each in turn.waiting_ids}
@@ -68,6 +71,7 @@ class TurnQueue:
     def add(self, turn: Turn) -> None:
         self.save(turn)
         self._queue.append(turn)
+        self._by_id[turn.id] = turn
         self._storage.when_undone(lambda: self.forget(turn))
 
     def save(self, turn: Turn) -> None:
@@ -80,6 +84,7 @@ class TurnQueue:
     def forget(self, turn: Turn) -> None:
         """Take it out of this instance's queue. Apart from `delete`, as storage may be failing."""
         self._queue.remove(turn)
+        self._by_id.pop(turn.id, None)
 
     def delete(self, turn: Turn) -> None:
         query = "DELETE FROM agentsrt_turns WHERE conversation = ? AND id = ?"

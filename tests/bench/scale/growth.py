@@ -86,7 +86,7 @@ def loops(folder, size=3000):
     }.items():
         if name in chosen or not any(chosen):
             title = f"{{}} {name.replace('_', ' ')}"
-            yield next(_compare(folder, title, size, work, 1, "loops_app.py"))
+            yield next(_compare(folder, title, size, work, app="loops_app.py"))
 
 
 def _reply_with_call(text):
