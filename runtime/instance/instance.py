@@ -232,6 +232,7 @@ class Instance:
     def storage_failed(self, error: Exception) -> None:
         """Unlike other resets, this can still strike while a graceful ending commits."""
         self._log_storage_error("storage:error", error)
+        self.node.check_lease()  # If a lapse is the cause, sockets close with its code.
         if self.end_reason is None or self.end_reason.graceful:
             self._end_now(EndReason(error))
 
