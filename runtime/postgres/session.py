@@ -48,6 +48,7 @@ class UnfitServerError(ClusterError):
 class Connection(psycopg.Connection[Row]):
     is_pooled = False
     _isolation = "read committed"
+    _keeps_transaction = False
 
     def set_up(self, *, only_reads: bool) -> None:
         query = "SELECT pg_backend_pid(), current_setting('transaction_read_only')::boolean"
@@ -66,7 +67,7 @@ class Connection(psycopg.Connection[Row]):
     @contextmanager
     def with_settings(self) -> Iterator[None]:
         """If the block raises, the connection must be closed."""
-        if not self.is_pooled:
+        if not self.is_pooled or self._keeps_transaction:
             yield
             return
         try:
@@ -79,4 +80,11 @@ class Connection(psycopg.Connection[Row]):
                 "transactions. Set its pool_mode to transaction or session, or connect directly."
             ) from None
         yield
-        self.execute("COMMIT")
+        if not self._keeps_transaction:
+            self.execute("COMMIT")
+
+    def keep_transaction(self) -> None:
+        """Behind a pooler, that alone keeps a session ours, and ends it with our connection."""
+        self._keeps_transaction = True
+        # Coming last, this also ends the statement before it, whose snapshot would hold vacuum up.
+        self.execute("SET LOCAL idle_in_transaction_session_timeout = 0")

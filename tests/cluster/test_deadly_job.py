@@ -2,8 +2,10 @@
 
 import re
 
+import pytest
 import trio
 
+from support.pgbouncer import running_pgbouncer
 from support.process import wait_until, write_files
 
 APP = """
@@ -31,6 +33,15 @@ class Worker(Agent):
 app = App(Worker, settings=Settings(set_aside_for=2, alarm_timeout=30))
 """
 PATH = "/agents/worker/one"
+
+
+@pytest.fixture(params=["direct", "pooled"])
+def database_url(request, database_url):
+    if request.param == "direct":
+        yield database_url
+    else:
+        with running_pgbouncer(database_url, "transaction", 10) as url:
+            yield url
 
 
 def test_it_costs_two_nodes_and_waits_for_as_long_as_they_are_frozen(cluster):
