@@ -4,6 +4,7 @@ import pytest
 
 from agentsrt import App, ChatRecovery, ClientTool, Message, ModelError, RecoveryOptions, Tool, tool
 from agentsrt.models import File, Finish, Reasoning, Text, Usage
+from agentsrt.testing import current_sim, simulate
 from agentsrt.think import StepConfig, ToolDecision, TurnConfig, create_compact_function
 from support.think_app import Base, Clerk, call
 
@@ -255,16 +256,21 @@ async def test_a_recovered_sentence_is_not_split_over_two_parts(sim):
     assert tab.messages[-1].parts[1:] == [{"type": "text", "text": "**Half**", "state": "done"}]
 
 
-async def test_a_response_hook_that_keeps_killing_its_instance_is_given_up_on(sim):
-    async def on_chat_response(self, result):
-        sim.effects.record("hook", result.message.text)
-        self.ctx.abort()
+@pytest.mark.parametrize("seed", range(5))  # The hook's task may run before or after the commit.
+def test_a_response_hook_that_keeps_killing_its_instance_is_given_up_on(seed):
+    class Bot(Clerk):
+        async def on_chat_response(self, result):
+            current_sim().effects.record("hook", result.message.text)
+            self.ctx.abort()
 
-    sim.model.reply("Done.")
-    tab = await open_tab(sim, on_chat_response=on_chat_response)
-    await tab.send("go")
-    assert 1 < sim.effects.count("hook") <= 12
-    assert tab.text == "Done."
+    async def scenario(sim):
+        sim.model.reply("Done.")
+        tab = await sim.chat(Bot)
+        await tab.send("go")
+        assert 1 < sim.effects.count("hook") <= 12
+        assert tab.text == "Done."
+
+    simulate(App(Bot), scenario, seed=seed)
 
 
 async def test_the_configuration_is_stored_and_never_sent(sim):

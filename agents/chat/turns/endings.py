@@ -264,6 +264,9 @@ class Endings:
         async def call_hook() -> None:
             current_store.set(store)
             with awake:
+                if store.policy.replays_response_hook:
+                    # Or a hook that kills its instance could take the turn's end along.
+                    await store.ctx.storage.sync()
                 try:
                     await call_app(store.app.on_chat_response, result)
                 finally:
