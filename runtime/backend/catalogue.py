@@ -55,13 +55,22 @@ WHERE value NOT IN (SELECT id FROM actors) AND value NOT IN (SELECT id FROM doom
 _DISTRUST = f"UPDATE actors SET wake_at = {AT_ONCE}; DELETE FROM doomed_files"
 _DOOM_FAMILY = """
 WITH RECURSIVE family (id) AS (
-    SELECT id FROM actors WHERE parent = :top
-    UNION SELECT id FROM actors WHERE id = :top AND :with_top
+    SELECT id FROM actors WHERE parent IN (SELECT value ->> 0 FROM json_each(:tops))
+    UNION SELECT id FROM actors WHERE id IN (
+        SELECT value ->> 0 FROM json_each(:tops) WHERE value ->> 1
+    )
     UNION SELECT actors.id FROM actors JOIN family ON actors.parent = family.id
 )
 INSERT OR IGNORE INTO doomed_files SELECT id FROM family;
 DELETE FROM actors WHERE id IN (SELECT id FROM doomed_files);
 """
+
+
+class Doom(NamedTuple):
+    """An actor's descendants, with or without the actor itself."""
+
+    top_hex: str
+    with_top: bool
 
 
 class Catalogue:
@@ -155,10 +164,10 @@ class Catalogue:
         self._has_traces = True
         await self._change("DELETE FROM actors WHERE id = ?", (actor.hex,))
 
-    async def doom(self, top: ActorId, *, with_top: bool) -> None:
-        """Unlist a family in one step, and remember that its files are still to be removed."""
+    async def doom(self, families: list[Doom]) -> None:
+        """Unlist them in one step, and remember that their files are still to be removed."""
         self._has_traces = True
-        await self._change(_DOOM_FAMILY, {"top": top.hex, "with_top": with_top})
+        await self._change(_DOOM_FAMILY, {"tops": msgspec.json.encode(families).decode()})
 
     async def doomed(self) -> list[str]:
         connection = await self._connection()

@@ -67,6 +67,9 @@ class Lease(Protocol):
     @property
     def needs_compacting(self) -> bool: ...
 
+    def has_room_for(self, size: int) -> bool:
+        """Whether the disk that holds the connection's files has this many bytes to spare."""
+
     def wakes_by(self, moment: float) -> bool:
         """Whether the actor would be woken by then if this process died after its next commit."""
 

@@ -10,9 +10,10 @@ import apsw
 import trio
 
 from agentsrt.runtime.backend.actor_file import file_name
-from agentsrt.runtime.backend.catalogue import Catalogue
+from agentsrt.runtime.backend.catalogue import Catalogue, Doom
 from agentsrt.runtime.backend.disk import Disk
 from agentsrt.runtime.backend.interface import AT_ONCE, Lease, StoredActor, Tenant
+from agentsrt.runtime.backend.room import LOW_BYTES
 from agentsrt.runtime.backend.shelf import Shelf
 from agentsrt.runtime.backend.sweeper import Sweeper
 from agentsrt.runtime.backend.wal_file import WalFile
@@ -43,6 +44,7 @@ class LocalBackend:
         self._tenant: Tenant | None = None
         self._was_short = False
         self._deleting = trio.Lock()
+        self._to_delete: dict[object, Doom] = {}
         self._has_doomed_files = True
 
     @property
@@ -126,12 +128,24 @@ class LocalBackend:
         return await self._catalogue.search(text, after, limit)
 
     async def delete(self, actor: ActorId, *, facets_only: bool = False) -> None:
-        async with self._deleting:
-            self._has_doomed_files = True
-            await self._catalogue.doom(actor, with_top=not facets_only)
-            await self._remove_doomed_files()
+        self._to_delete[ticket := object()] = Doom(actor.hex, with_top=not facets_only)
+        try:
+            async with self._deleting:
+                if ticket in self._to_delete:
+                    await self._delete_all_waiting()
+        finally:
+            self._to_delete.pop(ticket, None)
         if self._was_short:
             await self.is_full()
+
+    async def _delete_all_waiting(self) -> None:
+        """A round takes three syncs, during which no actor can wake, so callers share it."""
+        waiting = dict(self._to_delete)
+        self._has_doomed_files = True
+        await self._catalogue.doom(list(waiting.values()))
+        await self._remove_doomed_files()
+        for ticket in waiting:
+            self._to_delete.pop(ticket, None)
 
     async def _remove_doomed_files(self) -> None:
         if doomed := await self._catalogue.doomed():
@@ -181,7 +195,11 @@ class _LocalLease:
 
     @property
     def needs_compacting(self) -> bool:
-        return self._file.needs_checkpoint
+        is_short = self._shelf.room.is_short
+        return self._file.needs_checkpoint or (is_short and self._file.log_bytes >= LOW_BYTES)
+
+    def has_room_for(self, size: int) -> bool:
+        return (free := self._disk.free_bytes()) is None or free >= size + LOW_BYTES
 
     def wakes_by(self, moment: float) -> bool:
         return self.wake_at is not None and self.wake_at <= moment

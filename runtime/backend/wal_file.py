@@ -91,6 +91,11 @@ class WalFile:
         return self._frames >= self._checkpoint_at
 
     @property
+    def log_bytes(self) -> int:
+        """Those that its commits take."""
+        return self._frames * FRAME_BYTES
+
+    @property
     def has_commits(self) -> bool:
         """Whether the log holds any."""
         return self._frames > 0

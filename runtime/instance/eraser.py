@@ -20,6 +20,7 @@ from agentsrt.runtime.backend.erasing import (
     unmerged_indexes,
 )
 from agentsrt.runtime.backend.interface import Lease
+from agentsrt.runtime.backend.room import is_refused_write
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.settings import MIB
 from agentsrt.runtime.storage.database import Database
@@ -33,7 +34,7 @@ MAX_FREE_PAGES = 2 * MIB // PAGE_BYTES
 MAX_REBUILT_BYTES = 256 * MIB
 """Of live data. A rebuild is one commit, and pauses the actor."""
 
-_NO_ROOM = (apsw.FullError, apsw.CantOpenError, apsw.TooBigError)
+_NO_ROOM = (apsw.CantOpenError, apsw.TooBigError)
 
 
 class Eraser:
@@ -49,8 +50,7 @@ class Eraser:
         self.is_shrinking = False
         database.lift_guard()
         self._can_shrink = bool(self._connection.pragma("auto_vacuum"))
-        if not self._can_shrink and self._live_bytes() > MAX_REBUILT_BYTES:
-            self._connection.pragma("secure_delete", "on")  # Its free pages will stay.
+        self._choose_whether_to_zero()
 
     def before_commit(self) -> None:
         """Notes the full-text indexes that lost rows. In that commit, or a kill could hide it."""
@@ -61,9 +61,12 @@ class Eraser:
     async def after_commit(self) -> None:
         """Takes at most one step, and compacts the log if that is due. Call it with no await."""
         self._has_committed = True
+        self._choose_whether_to_zero()
         is_due = self.is_shrinking or self._free_pages() >= MAX_FREE_PAGES
         if is_due and not self._has_failed and self._can_shrink:
-            self.is_shrinking = self._step()
+            # On a full disk, the room for the first step comes from emptying the log.
+            must_wait = not self.is_shrinking and self._lease.needs_compacting
+            self.is_shrinking = must_wait or self._step()
             if not self.is_shrinking:
                 return await self._compact()  # The file is cut only when the log is folded in.
         elif is_due and not self._has_failed and self._is_worth_rebuilding():
@@ -106,9 +109,19 @@ class Eraser:
         return self._live_bytes() <= min(MAX_REBUILT_BYTES, 4 * self._free_pages() * PAGE_BYTES)
 
     def _rebuild(self) -> None:
-        if (live_bytes := self._live_bytes()) <= MAX_REBUILT_BYTES:
-            rebuild(self._connection, live_bytes)
-            self._can_shrink = True
+        if (live_bytes := self._live_bytes()) > MAX_REBUILT_BYTES:
+            return
+        if not self._lease.has_room_for(2 * live_bytes):  # Trying would fill the disk for all.
+            raise apsw.FullError(f"Rewriting its file needs {2 * live_bytes} free bytes.")
+        rebuild(self._connection, live_bytes)
+        self._can_shrink = True
+
+    def _choose_whether_to_zero(self) -> None:
+        """A file too large to rebuild keeps its free pages. Zeroing them goes through the log."""
+        if not self._can_shrink:
+            size = self._live_bytes()
+            zeroes = size > MAX_REBUILT_BYTES and self._lease.has_room_for(size)
+            self._connection.pragma("secure_delete", "on" if zeroes else "fast")
 
     async def _compact(self, then: Callable[[], None] = lambda: None) -> None:
         """`then` runs in the same thread, while the actor is still paused."""
@@ -129,7 +142,9 @@ class Eraser:
         """The actor's own writes have succeeded, so it must not fail for want of room."""
         try:
             work()
-        except _NO_ROOM as error:
+        except apsw.Error as error:
+            if not isinstance(error, _NO_ROOM) and not is_refused_write(error):
+                raise
             self._has_failed, self._unreported = True, str(error)
 
     def _report_failure(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -61,6 +62,9 @@ class PostgresLease:
     @property
     def needs_compacting(self) -> bool:
         return self._copy.log_length >= SNAPSHOT_AFTER_PAGES
+
+    def has_room_for(self, size: int) -> bool:
+        return shutil.disk_usage(self._path).free >= size
 
     def wakes_by(self, moment: float) -> bool:
         return self._wake_at is not None and self._wake_at <= moment

@@ -82,6 +82,8 @@ class Storage:
     def delete_all(self) -> None:
         """Remove every table and key, the alarm, and every facet. The instance runs on."""
         database = self._database
+        # Zeroing all that is freed would need as much free disk. The file is cut down instead.
+        database.run("PRAGMA secure_delete = fast")
         database.run("PRAGMA defer_foreign_keys = on")
         # Dropping a parent table deletes its rows first, which could set triggers off.
         for (name,) in database.run("SELECT name FROM sqlite_schema WHERE type = 'trigger'"):

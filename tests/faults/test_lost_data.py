@@ -12,6 +12,7 @@ from trio_websocket import ConnectionClosed
 from agentsrt.runtime.identity import ActorId
 from support.archives import contents_of, run
 from support.process import PATIENCE, Server, wait_until, write_files
+from support.small_disk import disk_of, take_all_room
 
 pytestmark = pytest.mark.exhaustive
 
@@ -170,18 +171,8 @@ async def test_a_node_whose_writes_are_refused_is_not_ready_and_recovers_by_itse
 
 @pytest.fixture
 def small_disk(tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", disk]
-    if sys.platform != "linux" or subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("This user cannot mount a file system.")
-    yield disk
-    subprocess.run(["umount", disk], check=True)
-
-
-def take_all_room(disk):
-    with suppress(OSError), (disk / "other").open("ab", buffering=0) as file:
-        while True:
-            file.write(bytes(4096))
+    with disk_of(32 * MIB, tmp_path / "disk") as disk:
+        yield disk
 
 
 @pytest.mark.parametrize("then", ["running", "stopped", "killed"])
