@@ -157,3 +157,17 @@ async def test_runs_that_wait_for_a_place_still_get_one(machine, classes, done):
     async with hosting(machine, cls):
         await trio.sleep(10)
     assert sorted(done) == list("0123456789")
+
+
+async def test_a_clock_that_is_only_a_little_behind_makes_nothing_early(machine, classes, done):
+    """As when an agent moves to another node."""
+    async with hosting(machine, cls := classes["schedule"]) as host:
+        await host.get(cls, "one").begin("schedule", "soon", 0.8)
+        machine.kill()
+    set_back(machine, 0.1)
+    async with hosting(machine, cls) as host:
+        await host.get(cls, "one").begin("schedule", "later", 60)
+        await trio.sleep(0.85 + WORK_TIME)
+        assert done == []
+        await trio.sleep(0.1)
+        assert done == ["soon"]

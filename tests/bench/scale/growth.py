@@ -3,11 +3,12 @@
 import json
 import os
 from contextlib import ExitStack
+from functools import partial
 from tempfile import mkdtemp
 from urllib.request import ProxyHandler, build_opener
 
 from kit import Result, Server, message
-from loops_app import LOOPS
+from loops_app import LOOPS, SET_UPS
 
 ABOUT_TEN = 12
 ROUNDS = 3
@@ -86,7 +87,8 @@ def loops(folder, size=3000):
     }.items():
         if name in chosen or not any(chosen):
             title = f"{{}} {name.replace('_', ' ')}"
-            yield next(_compare(folder, title, size, work, app="loops_app.py"))
+            set_up = in_agent(SET_UPS[name]) if name in SET_UPS else None
+            yield next(_compare(folder, title, size, work, app="loops_app.py", set_up=set_up))
 
 
 def _reply_with_call(text):
@@ -94,10 +96,11 @@ def _reply_with_call(text):
     return message("assistant", "") | {"parts": [call | {"input": {"at": text}}]}
 
 
-def _compare(folder, title, size, work, rounds=ROUNDS, app="chat_app.py"):
+def _compare(folder, title, size, work, rounds=ROUNDS, app="chat_app.py", set_up=None):
     """The least of a few rounds, since noise only ever adds."""
+    cost = partial(_cost, folder, app, set_up, work)
     small, large = (
-        list(map(min, zip(*(_cost(folder, app, work, n) for _ in range(rounds)), strict=True)))
+        list(map(min, zip(*(cost(n) for _ in range(rounds)), strict=True)))
         for n in (size // 10, size)
     )
     title = title.format(f"{size:,}")
@@ -108,9 +111,11 @@ def _compare(folder, title, size, work, rounds=ROUNDS, app="chat_app.py"):
     yield Result(f"{title}: memory", ratio, "x a tenth", ABOUT_TEN, detail)
 
 
-def _cost(folder, app, work, count):
+def _cost(folder, app, set_up, work, count):
     with Server(mkdtemp(dir=folder), app) as server:
         work(server, "warm-up", 10)
+        if set_up is not None:
+            set_up(server, "measured", count)
         server.forget_peak()
         seconds, memory = server.cpu_seconds(), server.memory()
         work(server, "measured", count)

@@ -2,10 +2,12 @@
 
 import trio
 
-from agentsrt import Agent, App, Message, Steps, Think, get_current_agent, rpc, workflow
+from agentsrt import Agent, App, Message, Settings, Steps, Think, get_current_agent, rpc, workflow
 from agentsrt.models import Finish, Text
 
 LOOPS = {}
+SET_UPS = {"sub_agents_deleted": "sub_agents"}
+"""Loops that run first, and are not counted."""
 LATER = 100_000
 
 
@@ -66,6 +68,10 @@ def call(number, state):
 async def sub_agents(agent, numbers):
     for n in numbers:
         await agent.sub_agent(Child, str(n))
+
+
+@loop
+async def sub_agents_deleted(agent, numbers):
     for each in agent.list_sub_agents():
         await agent.delete_sub_agent(Child, each.name)
 
@@ -210,4 +216,5 @@ async def appends_to_a_file(agent, numbers):
         await agent.workspace.append_file("/log", "a line of text\n" * 10)
 
 
-app = App(Looper, Child)
+# Or only the larger count would last long enough to pay for hibernating.
+app = App(Looper, Child, settings=Settings(hibernate_after=600, evict_after=900))
