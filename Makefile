@@ -47,9 +47,9 @@ test-model: $(INSTALLED)
 	$(BIN)/pytest -q tests/real_model/llama_check.py $(ARGS)
 
 soak: $(INSTALLED)
-	PYTHONPATH=tests $(BIN)/python tests/chaos/soak.py $(ARGS)
-	AGENTSRT_EXAMPLES=500 $(BIN)/pytest -q tests/chaos/test_state_machine.py -o faulthandler_timeout=0
 	AGENTSRT_KILLS=1000 $(BIN)/pytest -q -s tests/crash -o faulthandler_timeout=0
+	AGENTSRT_EXAMPLES=500 $(BIN)/pytest -q tests/chaos/test_state_machine.py -o faulthandler_timeout=0
+	PYTHONPATH=tests $(BIN)/python tests/chaos/soak.py $(ARGS)
 
 fuzz: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris

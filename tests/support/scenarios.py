@@ -1,6 +1,6 @@
 """What our own code must survive. Each also meets the harness's built-in invariants."""
 
-from agentsrt import ConnectionLostError, PlatformError, RpcError, ScriptedModel
+from agentsrt import ConnectionLostError, PlatformError, RpcError, ScriptedModel, Settings
 from support.chaos_app import Counter, Fragile, Helper, Home, Trip, Worker
 
 call = ScriptedModel.call
@@ -250,6 +250,8 @@ async def trip_ends(sim, name):
     """With no client to wake it. Gives the run's status, and the steps whose writes were kept."""
     await insist(lambda: sim.get(Trip, "t").begin(name))
     await sim.advance(120)
+    if any(step.text == "work:set_aside" for step in sim.trace):  # Three kills hit one step.
+        await sim.advance(Settings.set_aside_for)
     keys = {(each.name, each.data) for each in sim.effects}
     assert len(keys) == len(dict(keys)), "a step had two idempotency keys"
     return await insist(sim.get(Trip, "t").outcome)
