@@ -78,6 +78,7 @@ async def test_a_signal_lets_calls_finish_then_closes_sockets_and_exits_cleanly(
     assert server.output.endswith("Stopped.\n")
 
 
+@pytest.mark.exhaustive
 async def test_code_that_will_not_stop_is_ended_at_the_deadline(serve, tmp_path):
     methods = ["block", "shield", "hold_the_interpreter"]
     write_files(tmp_path, stubborn(0.1))

@@ -43,6 +43,7 @@ def test_its_crash_test_passes_and_fails_without_the_idempotency_key(tmp_path, n
 
 
 @pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+@pytest.mark.exhaustive
 def test_the_desk_shares_the_sites_pool_under_more_requests_than_connections(tmp_path, loop):
     async def complain_about_everything(url):
         async with httpx.AsyncClient(base_url=url, timeout=PATIENCE, trust_env=False) as client:

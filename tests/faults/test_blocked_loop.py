@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 
+import pytest
 import trio
 
 from agentsrt import App, Settings, open_runtime
@@ -107,6 +108,7 @@ async def test_a_route_of_the_apps_own_is_logged_with_no_agent(tmp_path):
         assert [each["actor"] for each in reports(server, "# waits")] == [None]
 
 
+@pytest.mark.exhaustive
 async def test_idling_many_short_steps_and_a_suspended_process_are_not_blocking(tmp_path):
     with start(tmp_path, 1) as server:
         async with server.connect() as client:

@@ -87,6 +87,7 @@ async def test_a_tab_that_stops_reading_does_not_hold_up_a_clean_stop(server):
     [(Settings.max_pending_events + 1, 0), (Settings.max_pending_bytes // (8 * MIB), 8 * MIB)],
     ids=["many calls", "large calls"],
 )
+@pytest.mark.exhaustive
 async def test_a_flood_is_told_of_the_overload_and_other_agents_answer(server, count, size):
     async with raw(server) as flooder, server.connect(OTHER_ROOM) as bystander:
         await flooder.head()

@@ -188,6 +188,7 @@ def traces(seed, hash_seed):
     return subprocess.check_output([sys.executable, "-c", script], env=env, timeout=120)
 
 
+@pytest.mark.exhaustive
 def test_one_seed_gives_the_same_trace_in_two_processes_and_another_does_not():
     first = traces(seed=7, hash_seed=1)
     assert first == traces(seed=7, hash_seed=2)

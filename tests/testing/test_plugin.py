@@ -71,6 +71,7 @@ def test_the_fixture_works_beside_pytest_trio_and_takes_the_seed(run, trio_mode)
 
 
 @pytest.mark.parametrize("test", ["test_everywhere", "test_failing_fixture"])
+@pytest.mark.exhaustive
 def test_the_printed_command_replays_the_failure(run, test):
     def report(result):
         failure = result.stdout.partition("errors.SimFailure: ")[2]
@@ -85,6 +86,7 @@ def test_the_printed_command_replays_the_failure(run, test):
     assert any(">>" in line and "fault" in line for line in report(first))
 
 
+@pytest.mark.exhaustive
 def test_runs_that_a_fault_cut_short_are_counted(run):
     assert "runs with faults. In " in run("-k", "test_everywhere").stdout
 

@@ -25,6 +25,7 @@ app = App(Bot)
 
 
 @pytest.mark.parametrize("lives", [["one ", "end"], ["", "end"], ["one ", "two ", "end"]])
+@pytest.mark.exhaustive
 async def test_a_reply_follows_its_turn_through_sigkill(tmp_path, lives):
     write_files(tmp_path, {"app.py": APP})
 
