@@ -350,7 +350,7 @@ async def test_a_cancelled_run_is_no_longer_set_aside(site):
 @pytest.mark.exhaustive
 async def test_later_trials_wait_for_turns_that_can_afford_no_more_deaths(site, kind):
     async def stream_for_half_an_hour(self, ctx):
-        for _ in range(30):
+        for _ in range(32):  # It ends between two looks at the culprit, which are 300 s apart.
             yield "More. "
             await trio.sleep(60)
         site.done.append("turn")
