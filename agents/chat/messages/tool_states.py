@@ -1,5 +1,6 @@
 """How a tool call's state may change. It only ever moves forwards. Nothing here does I/O."""
 
+import re
 from collections.abc import Container
 from typing import Any
 
@@ -26,6 +27,10 @@ EXPIRED = "The request for approval expired, so the tool call did not run."
 
 MAX_TOOL_OUTPUT_CHARS = 2 * 1024 * 1024
 """Clients post the whole transcript with each request, so one result must not fill a frame."""
+
+_MARK_START = "… [truncated, original length: "
+_MARK = re.compile(re.escape(_MARK_START) + r"([0-9]{1,15})(?:\. ([^\]]{1,1000}))?\]")
+_PARTLY_CUT = "A part of it had been cut before."
 
 
 def with_result(part: Part, output: Any, error: str | None) -> Part | None:
@@ -100,11 +105,26 @@ def bounded_output(output: Any) -> Any:
     return cut(text, MAX_TOOL_OUTPUT_CHARS) if len(text) > MAX_TOOL_OUTPUT_CHARS else output
 
 
-def cut(text: str, limit: int) -> str:
-    """The result is within the limit, mark and all, so cutting it again changes nothing."""
+def cut(text: str, limit: int, advice: str = "") -> str:
+    """The text's start, and a mark with its length and the advice on how to get the rest.
+
+    The result is within the limit, mark and all, so cutting it again there changes nothing. At a
+    lower limit, the new mark keeps the length and the advice of the one that it replaces.
+    """
     if len(text) <= limit:
         return text
-    mark = f"… [truncated, original length: {len(text)}]"
+    length, earlier_advice = len(text), ""
+    if earlier := _MARK.match(text, max(0, text.rfind(_MARK_START))):
+        if earlier.end() == len(text) and int(earlier[1]) > earlier.start():
+            text, length, earlier_advice = text[: earlier.start()], int(earlier[1]), earlier[2]
+        else:
+            earlier_advice = _PARTLY_CUT
+    advice = advice.replace("[", "(").replace("]", ")")
+    earlier_advice = (earlier_advice or "").replace(advice, "").strip()
+    for said in (f"{advice} {earlier_advice}".strip(), advice, ""):
+        mark = f"{_MARK_START}{length}{'. ' if said else ''}{said}]"
+        if len(mark) <= limit:
+            break
     return text[: max(0, limit - len(mark))] + mark
 
 
