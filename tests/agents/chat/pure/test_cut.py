@@ -1,5 +1,4 @@
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.messages.tool_states import cut
