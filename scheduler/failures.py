@@ -27,7 +27,7 @@ class Failure(Enum):
 
 
 def classify(error: BaseException) -> Failure:
-    chain = _chain(error)
+    chain = chain_of(error)
     texts = [describe(each).lower() for each in chain]
     if any(phrase in text for text in texts for phrase in _SUPERSEDED):
         return Failure.SUPERSEDED
@@ -67,7 +67,7 @@ def _may_pass(error: PlatformError) -> bool:
     return error.retryable and not error.overloaded
 
 
-def _chain(error: BaseException) -> list[BaseException]:
+def chain_of(error: BaseException) -> list[BaseException]:
     """The error, its explicit causes, and what a nursery has wrapped in a group."""
     chain = [error]
     for each in chain:

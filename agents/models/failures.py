@@ -10,12 +10,8 @@ from typing import Any
 from agentsrt.agents import wire
 from agentsrt.agents.models.draft import json_text
 from agentsrt.agents.models.interface import ErrorKind, ModelError
+from agentsrt.agents.models.overflow import overflow_in
 
-_OVERFLOW = re.compile(
-    r"context[ _](length|window|size|limit)|(prompt|input) is too long|request_too_large"
-    r"|maximum (model|prompt) length|exceeds the maximum number of tokens",
-    re.IGNORECASE,
-)
 _OUT_OF_CREDIT = re.compile(r"insufficient_quota|billing_error")
 _KINDS_BY_LABEL: dict[ErrorKind, re.Pattern[str]] = {
     "rate_limit": re.compile(r"rate_limit|resource_exhausted"),
@@ -43,7 +39,7 @@ def provider_error(payload: Any, status: int | None = None) -> ModelError:
     labels = " ".join(str(fields.get(key) or "") for key in ("type", "code", "status")).lower()
     error = ModelError(message.strip() or "no reason given", _kind(message, labels, status), status)
     if status == 429 and message.startswith("Request too large"):
-        error.should_retry = False  # It is over a whole minute's tokens by itself.
+        error.should_retry = False  # Its `max_tokens` may be over a whole minute's allowance.
     return error
 
 
@@ -75,10 +71,10 @@ def _as_text(value: Any) -> str:
 def _kind(message: str, labels: str, status: int | None) -> ErrorKind:
     if _OUT_OF_CREDIT.search(labels):
         return "fatal"  # It comes as a 429, but no wait will cure it.
+    if overflow_in(f"{labels}: {message}", status):
+        return "context_overflow"
     if status == 429:
         return "rate_limit"
-    if status == 413 or _OVERFLOW.search(f"{labels} {message}"):
-        return "context_overflow"
     if status is not None:
         return "transient" if status in (408, 409) or status >= 500 else "fatal"
     return next((kind for kind, sign in _KINDS_BY_LABEL.items() if sign.search(labels)), "unknown")

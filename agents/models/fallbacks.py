@@ -9,6 +9,7 @@ from collections.abc import Set
 from enum import Enum, auto
 
 from agentsrt.agents.models.interface import ModelError
+from agentsrt.agents.models.overflow import overflow_of
 
 
 class Fallback(Enum):
@@ -86,7 +87,10 @@ def fallbacks_for(error: ModelError) -> list[Fallback]:
     if error.status not in (400, 404, 415, 422, 500):
         return []
     message = str(error)
-    if error.kind == "context_overflow":
+    if error.kind == "context_overflow" and (overflow := overflow_of(error)):
+        # The latest message's files stay: an answer without them would hide that they do not fit.
+        if overflow.kind == "files":
+            return [Fallback.NO_EARLIER_MEDIA]
         return [Fallback.ROOM_FOR_INPUT] if re.search(_TOKEN_LIMIT, message) else []
     flags = re.IGNORECASE | re.DOTALL
     return [each for each, words in _OBJECTIONS.items() if re.search(words, message, flags)]

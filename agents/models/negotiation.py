@@ -98,6 +98,8 @@ class Negotiation:
     def _tool_named_in(self, error: ModelError) -> ToolSpec | None:
         """An optional tool whose schema the provider refused. It gives a name, or a place."""
         message = str(error)
+        if error.kind == "context_overflow":
+            return None
         if error.status not in (400, 422) or not re.search("schema|parameters", message, re.I):
             return None
         place = re.search(

@@ -70,7 +70,7 @@ class Retries:
 
 
 def _is_worth_waiting_for(error: ModelError) -> bool:
-    if (error.retry_after or 0) > MAX_RETRY_AFTER:
+    if error.kind == "context_overflow" or (error.retry_after or 0) > MAX_RETRY_AFTER:
         return False
     if error.should_retry is not None:
         return error.should_retry
