@@ -165,6 +165,20 @@ class Transcript:
         ids = self.ids() if whole else self._window(())
         return b"[" + b",".join(self._json(each) for each in ids) + b"]"
 
+    def json_of(self, message_id: str, *, is_one_of_few: bool = False) -> bytes:
+        """As stored. With `is_one_of_few`, the rest of the window is not read along with it."""
+        self._load()
+        if is_one_of_few:
+            return self._cache.get(message_id) or self._stored(message_id)
+        return self._json(message_id)
+
+    def entries(self) -> list[_Entry]:
+        """The path itself, not a copy. Writes change it, but a move or an undo leaves it behind."""
+        return self._load()
+
+    def position(self, message_id: str) -> int:
+        return self._index(message_id)
+
     # Reading the whole tree.
 
     def has_anywhere(self, message_id: str) -> bool:
