@@ -15,8 +15,10 @@ from agentsrt.channels.acp.attachments import Attachments
 from agentsrt.channels.acp.narrator import Narrator, send
 from agentsrt.channels.acp.permissions import Permissions, verdict
 from agentsrt.channels.acp.prompts import OpenPrompt, Prompts
+from agentsrt.channels.acp.replay import HISTORY_METHOD
 from agentsrt.channels.acp.sessions import Sessions
 from agentsrt.channels.base import Endpoint
+from agentsrt.channels.history import page_of
 from agentsrt.channels.responses import ResponseStream
 from agentsrt.channels.sockets import ChannelSocket
 from agentsrt.channels.turns import ChannelTurn
@@ -56,6 +58,7 @@ class AcpEndpoint(Endpoint):
             "session/list": self._list,
             "session/close": self._close,
             "session/prompt": self._prompt,
+            HISTORY_METHOD: self._history,
         }
 
     def started(self) -> None:
@@ -117,12 +120,23 @@ class AcpEndpoint(Endpoint):
 
     def _load(self, socket: ChannelSocket, request: rpc.Request) -> None:
         session_id = self._rejoined(socket, request)
-        history = self._narrator.history(session_id)
-        for message in history:
-            send([socket], session_id, updates.of_message(message))
+        replay = self._narrator.replay(session_id)
+        for frame in replay.frames:
+            socket.send(frame)
         self._attach(session_id, socket)
         socket.send(rpc.result(request.id, {}))
-        self._catch_up(session_id, socket, {message.id for message in history})
+        self._catch_up(session_id, socket, replay.message_ids)
+
+    def _history(self, socket: ChannelSocket, request: rpc.Request) -> None:
+        given = rpc.read(request.params, params.History)
+        self._sessions.require(given.session_id)
+        try:
+            messages, earlier = page_of(self._hub.conversation(given.session_id), given.before)
+        except LookupError as error:
+            raise rpc.RpcFault(rpc.NOT_FOUND, str(error)) from None
+        told = [update for message in messages for update in updates.of_message(message)]
+        more = {"before": messages[0].id} if earlier else {}
+        socket.send(rpc.result(request.id, {"updates": told, "earlier": earlier, **more}))
 
     def _resume(self, socket: ChannelSocket, request: rpc.Request) -> None:
         session_id = self._rejoined(socket, request)

@@ -16,7 +16,9 @@ from agentsrt.agents import wire
 from agentsrt.agents.chat.messages.message import Message, Part, is_settled, tool_parts
 from agentsrt.channels.acp import updates
 from agentsrt.channels.acp.attachments import Attachments
+from agentsrt.channels.acp.replay import OUTBOX_SHARE, Replay, replay_of
 from agentsrt.channels.acp.updates import Update
+from agentsrt.channels.history import Page, page_of
 from agentsrt.channels.responses import ResponseStream
 from agentsrt.channels.sockets import ChannelSocket
 from agentsrt.channels.turns import ChannelTurn
@@ -68,13 +70,19 @@ class Narrator:
             self._note(session_id, live.message_id, _phases(live.message()))
             self._cursors[session_id] = {live: len(live.chunks)}
 
-    def history(self, session_id: str) -> list[Message]:
-        """The saved messages. One that is still growing is given as it is now."""
-        live = self._hub.live_response(session_id)
-        return [
+    def replay(self, session_id: str) -> Replay:
+        """The newest saved messages. One that is still growing is given as it is now."""
+        hub = self._hub
+        room = int(hub.ctx.settings.max_outbox_bytes * OUTBOX_SHARE)
+        page = page_of(
+            hub.conversation(session_id), None, min(room, hub.agent.hydration_byte_budget)
+        )
+        live = hub.live_response(session_id)
+        messages = [
             live.message() if live and live.message_id == message.id else message
-            for message in self._hub.conversation(session_id).messages
+            for message in page.messages
         ]
+        return replay_of(session_id, Page(messages, page.earlier), room)
 
     def under_way(self, session_id: str, replayed: set[str]) -> Iterator[Update]:
         """What later updates build on: the open calls, and the running response so far."""

@@ -36,6 +36,10 @@ class Session(_Params):
     session_id: str
 
 
+class History(Session):
+    before: str | None = None
+
+
 class List(_Params):
     cwd: str | None = None
     cursor: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{1,9}\Z")] | None = None

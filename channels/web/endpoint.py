@@ -4,6 +4,7 @@ from agentsrt.agents import wire
 from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
 from agentsrt.agents.chat.messages.message import Message
 from agentsrt.channels.base import Endpoint
+from agentsrt.channels.history import page_of
 from agentsrt.channels.hub import Hub
 from agentsrt.channels.responses import ResponseStream
 from agentsrt.channels.sockets import ChannelSocket
@@ -47,6 +48,8 @@ class WebEndpoint(Endpoint):
             case frames.ListConversations():
                 listed = self._view.conversations()
                 _send(socket, "conversations", requestId=frame.request_id, conversations=listed)
+            case frames.History():
+                self._send_history(socket, frame)
 
     def turn_changed(self, turn: ChannelTurn) -> None:
         conversation_id = turn.conversation_id
@@ -140,15 +143,27 @@ class WebEndpoint(Endpoint):
         return max(cursor, len(chunks))
 
     def _send_snapshot(self, socket: ChannelSocket) -> None:
-        conversation_id = _followed_by(socket)
+        hub, conversation_id = self._hub, _followed_by(socket)
+        page = page_of(hub.conversation(conversation_id), None, hub.agent.hydration_byte_budget)
         _send(
             socket,
             "snapshot",
             you=socket.identity.participant,
             operations=OPERATIONS,
-            messages=self._view.messages(conversation_id),
+            messages=self._view.messages(conversation_id, page.messages),
+            earlier=page.earlier or None,
             turns=self._view.turns(conversation_id),
         )
+
+    def _send_history(self, socket: ChannelSocket, frame: frames.History) -> None:
+        conversation_id = _followed_by(socket)
+        try:
+            page = page_of(self._hub.conversation(conversation_id), frame.before)
+        except LookupError as error:
+            _send(socket, "history", requestId=frame.request_id, error=str(error))
+            return
+        spelled = [self._view.message(conversation_id, each) for each in page.messages]
+        _send(socket, "history", requestId=frame.request_id, messages=spelled, earlier=page.earlier)
 
     def _send_message(
         self, conversation_id: str, message: Message, without: str | None = None

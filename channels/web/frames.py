@@ -85,7 +85,12 @@ class ListConversations(msgspec.Struct, tag=PREFIX + "list-conversations", renam
     request_id: Id
 
 
-ClientFrame = SendEvent | Subscribe | ListConversations
+class History(msgspec.Struct, tag=PREFIX + "history", rename="camel"):
+    request_id: Id
+    before: Id
+
+
+ClientFrame = SendEvent | Subscribe | ListConversations | History
 
 
 class InvalidFrame(msgspec.Struct):

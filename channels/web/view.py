@@ -26,10 +26,10 @@ class View:
     def message(self, conversation_id: str, message: Message) -> Json:
         return spell_message(message, partial(self._owner, conversation_id))
 
-    def messages(self, conversation_id: str) -> list[Json]:
+    def messages(self, conversation_id: str, saved: list[Message]) -> list[Json]:
         """Without what the running response adds, since the client applies its chunks on top."""
         hub = self._hub
-        by_id = {each.id: each for each in hub.conversation(conversation_id).messages}
+        by_id = {each.id: each for each in saved}
         live = hub.live_response(conversation_id)
         if live is not None and self.is_streaming(conversation_id, live.message_id):
             if live.is_continuation:

@@ -1,0 +1,31 @@
+"""A conversation's history in pages, since all of it may be too large to send at once."""
+
+from typing import NamedTuple
+
+from agentsrt.agents.chat.conversation import Conversation, engine_of
+from agentsrt.agents.chat.messages.message import Message
+
+PAGE_BYTES = 2**20
+"""Of a page that a client asks for."""
+
+
+class Page(NamedTuple):
+    messages: list[Message]
+    """Oldest first."""
+    earlier: int
+    """How many messages come before them."""
+
+
+def page_of(conversation: Conversation, before: str | None, room: int = PAGE_BYTES) -> Page:
+    """The messages that end at `before`, or at the end, and fit in `room` bytes. At least one.
+
+    Raises `LookupError` if `before` is not in the history.
+    """
+    transcript = engine_of(conversation).store.transcript
+    if before is not None and before not in transcript:
+        raise LookupError("The history has no such message. Open the conversation again.")
+    ids = transcript.ids()
+    start = end = len(ids) if before is None else ids.index(before)
+    while start and ((room := room - transcript.size_of(ids[start - 1])) >= 0 or start == end):
+        start -= 1
+    return Page([message for each in ids[start:end] if (message := transcript.get(each))], start)
