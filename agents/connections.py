@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import replace
 from starlette.requests import Request
 
+from agentsrt.agents import paths
 from agentsrt.runtime.calls.copying import pack, unpack
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.sockets import Socket
@@ -20,6 +22,15 @@ class _Details(msgspec.Struct, frozen=True, array_like=True):
     gets_protocol: bool = False
     state: bytes | None = None
     identity: str | None = None
+    chat_mode: str | None = None
+    path: str | None = None
+    """As the client sent it, if `uri` has another: a decoded one, or a sub-agent's own."""
+
+    @classmethod
+    def of(cls, request: Request, connection_id: str) -> "_Details":
+        path = paths.whole_path(request.scope)
+        is_in_uri = path == request.scope["path"]
+        return cls(connection_id, str(request.url), path=None if is_in_uri else path)
 
 
 class Connection:
@@ -99,6 +110,18 @@ class ChannelConnection(Connection):
         raise TypeError("A channel's connection cannot be changed. Its Gateway says who it is.")
 
 
+def chat_mode_of(connection: Connection) -> str | None:
+    """How one of our own clients wants a chat's history. `None` for any other client."""
+    return connection._details.chat_mode
+
+
+def place_of(connection: Connection) -> paths.Place:
+    uri, path = connection.uri, connection._details.path
+    # A name may hold a question mark, which `uri` shows decoded.
+    query = uri.rpartition("?")[2] if "%3F" in (path or "").upper() else uri.partition("?")[2]
+    return paths.Place.at(uri, path or urlsplit(uri).path, query)
+
+
 def send_to(connections: Iterable[Connection], message: str | bytes) -> None:
     """The connections are of one agent."""
     send_to_all([each._socket for each in connections], message)
@@ -111,14 +134,14 @@ class Connections:
         """By the runtime's socket, which is far quicker to look up. A broadcast looks up each."""
 
     def can_remember(self, request: Request, connection_id: str) -> bool:
-        details = pack(_Details(connection_id, str(request.url)))
+        details = pack(_Details.of(request, connection_id))
         return len(details) <= self._ctx.settings.max_attachment_bytes
 
     def accept(self, request: Request, connection_id: str, tags: Sequence[str]) -> Connection:
         if isinstance(tags, str):
             raise TypeError(f"get_connection_tags must return a list, such as [{tags!r}].")
         socket = self._ctx.accept_web_socket(request, list(dict.fromkeys([connection_id, *tags])))
-        connection = Connection(socket, _Details(connection_id, str(request.url)))
+        connection = Connection(socket, _Details.of(request, connection_id))
         connection._change()
         if socket.is_open:
             self._known[socket._socket] = connection
@@ -150,5 +173,5 @@ class Connections:
         send_to((each for each in others if each._details.gets_protocol), message)
 
     @staticmethod
-    def configure(connection: Connection, **details: bool) -> None:
+    def configure(connection: Connection, **details: bool | str) -> None:
         connection._change(**details)

@@ -5,6 +5,7 @@ from collections.abc import Container
 from urllib.parse import quote, unquote
 
 import msgspec
+from starlette.requests import Request
 from starlette.types import Scope
 
 from agentsrt.runtime.errors import InvalidNameError
@@ -12,6 +13,8 @@ from agentsrt.runtime.errors import InvalidNameError
 SUB_SEGMENT = "sub"
 TAIL_KEY = "agentsrt.tail"
 """In a scope: the segments that follow the part of the path which chose the agent."""
+WHOLE_PATH_KEY = "agentsrt.whole_path"
+"""In a sub-agent's scope: the raw path as the client sent it."""
 
 
 def kebab_case(class_name: str) -> str:
@@ -66,4 +69,36 @@ def find_sub_path(tail: list[str], url_classes: Container[str]) -> SubPath | Non
 def with_path(scope: Scope, rest: list[str]) -> Scope:
     path = "/" + "/".join(rest)
     raw = path.encode(errors="surrogateescape")
-    return {**scope, "path": unquote(path), "raw_path": raw, "root_path": "", TAIL_KEY: rest}
+    own = {"path": unquote(path), "raw_path": raw, "root_path": "", TAIL_KEY: rest}
+    return {**scope, **own, WHOLE_PATH_KEY: whole_path(scope)}
+
+
+def whole_path(scope: Scope) -> str:
+    """As the client sent it, with whatever a URL cannot hold escaped."""
+    path: str = scope.get(WHOLE_PATH_KEY) or raw_path(scope)
+    return quote(path, "/%:@!$&'()*+,;=", errors="surrogateescape")
+
+
+class Place(msgspec.Struct, frozen=True):
+    """Where a client reaches an agent over HTTP, and the query that lets it in."""
+
+    base: str
+    query: str
+
+    @classmethod
+    def of(cls, request: Request) -> "Place":
+        query = request.scope.get("query_string", b"").decode(errors="replace")
+        return cls.at(str(request.url), whole_path(request.scope), query)
+
+    @classmethod
+    def at(cls, url: str, path: str, query: str) -> "Place":
+        """Of `url`, only the scheme and the host count."""
+        origin = "/".join(url.split("/", 3)[:3]) if "://" in url else ""
+        kept = "&".join(each for each in query.split("&") if not each.startswith("_pk="))
+        return cls(re.sub("^ws", "http", origin) + path.rstrip("/"), kept)
+
+    def parent(self) -> "Place":
+        return Place(self.base.rpartition("/")[0], self.query)
+
+    def url(self, path: str) -> str:
+        return f"{self.base}/{path}{'?' if self.query else ''}{self.query}"

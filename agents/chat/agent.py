@@ -62,6 +62,8 @@ class AIChatAgent(Agent[State]):
     """The oldest beyond this are deleted."""
     hydration_byte_budget: int = 32 * MIB
     """How much of the newest history is in `messages`, and in snapshots."""
+    max_inline_media_bytes: int | None = 64 * 1024
+    """Clients are sent a link in place of a longer `data:` URL. With `None`, they never are."""
     chat_stream_stall_timeout: float = 0
     """Seconds without a chunk, time in tools included, before a turn is recovered. 0 is off."""
     chat_recovery: ChatRecovery = ChatRecovery()
@@ -79,7 +81,8 @@ class AIChatAgent(Agent[State]):
     def __init__(self, ctx: ActorContext) -> None:
         super().__init__(ctx)
         self.__conversations = attach(ctx, Conversations(self, self.__start_attachments))
-        part_of(ctx, Dispatcher).extensions.append(ChatProtocol(self.__conversations))
+        protocol = ChatProtocol(self.__conversations, lambda: self.max_inline_media_bytes)
+        part_of(ctx, Dispatcher).extensions.append(protocol)
 
     # Hooks.
 

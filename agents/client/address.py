@@ -42,17 +42,24 @@ class Address:
         self._connection_id = next((e for e in query.split("&") if e.startswith("_pk=")), None)
         self.headers = [_header(name, value) for name, value in (headers or {}).items()]
         self.ssl_context = ssl_context
+        self.socket_query: dict[str, str] = {}
+        """What a further protocol, such as chat, adds for each new socket."""
 
     def __str__(self) -> str:
         return f"{'https' if self.is_secure else 'http'}://{self.authority}{self._path}"
 
-    def http_url(self, path: str = "") -> str:
+    def http_url(self, path: str = "", more: Mapping[str, str] | None = None) -> str:
         tail = "/" + quote(path.lstrip("/")) if path else ""
-        return f"{self}{tail}{'?' if self._query else ''}{'&'.join(self._query)}"
+        query = [*self._query, *_fields(more or {})]
+        return f"{self}{tail}{'?' if query else ''}{'&'.join(query)}"
 
     def socket_target(self, connection_id: str) -> str:
         query = [self._connection_id or f"_pk={connection_id}", *self._query]
-        return f"{self._path or '/'}?{'&'.join(query)}"
+        return f"{self._path or '/'}?{'&'.join([*query, *_fields(self.socket_query)])}"
+
+
+def _fields(query: Mapping[str, str]) -> list[str]:
+    return [f"{name}={quote(value, '')}" for name, value in query.items()]
 
 
 def _header(name: str, value: str) -> tuple[bytes, bytes]:

@@ -6,18 +6,20 @@ import inspect
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, Generic
+from typing import Any, Generic, Literal, get_args
 
 import trio
 from msgspec.structs import replace
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.browser.feed import MAX_PAGE_MESSAGES, PAGE_MESSAGES
 from agentsrt.agents.chat.messages.message import Message, ToolCallView
+from agentsrt.agents.client.address import Address
 from agentsrt.agents.client.answers import tool_result
 from agentsrt.agents.client.chat_driver import ChatDriver
 from agentsrt.agents.client.chat_state import ChatStatus
-from agentsrt.agents.client.client import A, A_co, AgentClient, connect
+from agentsrt.agents.client.client import A, A_co, AgentClient, connect_to
 from agentsrt.agents.client.errors import ChatError
 from agentsrt.agents.client.history import to_messages
 from agentsrt.agents.client.reply import Reply
@@ -77,6 +79,27 @@ class Chat(Generic[A_co]):
     @property
     def history_error(self) -> ChatError | None:
         return self._state.transcript.error
+
+    @property
+    def has_older(self) -> bool:
+        """Whether the agent has messages from before the first of `messages`."""
+        return self._state.has_older
+
+    @any_library
+    async def load_older(self, count: int = PAGE_MESSAGES) -> list[Message]:
+        """Put up to `count` older messages ahead of `messages`, and return them.
+
+        It returns none only at the start of the history. Raises `ChatError`.
+        """
+        if not 0 < count <= MAX_PAGE_MESSAGES:
+            raise ValueError(f"`count` must be from 1 to {MAX_PAGE_MESSAGES}, not {count}.")
+        with trio.move_on_after(OPEN_TIMEOUT):
+            while True:
+                await self.wait_until(lambda: self._state.resume.has_caught_up)
+                older = await self._driver.load_older(count)
+                if older or self._state.resume.has_caught_up:
+                    return older
+        raise ChatError("The agent did not send the older messages. Try again.", source="network")
 
     @property
     def status(self) -> ChatStatus:
@@ -214,22 +237,28 @@ async def open_chat(
     tools: Sequence[Tool] = (),
     cached: Sequence[Message] | None = None,
     silence_timeout: float = SILENCE_TIMEOUT,
+    history: Literal["whole", "paged"] = "whole",
 ) -> AsyncIterator[Chat[A]]:
     """Open the chat at a URL, or on a client's connection.
 
-    It waits for the history, unless there are `cached` messages to show meanwhile.
+    It waits for the history, unless there are `cached` messages to show meanwhile. With
+    `history="paged"` that is only the newest messages, and large media in them are links.
     """
+    if history not in get_args(frames.Mode):
+        raise ValueError(f'`history` must be "whole" or "paged", not {history!r}.')
     for each in tools:
         _check_runs_unasked(each)
     async with AsyncExitStack() as stack:
         if isinstance(target, str):
-            client = await stack.enter_async_context(connect(target, agent=agent, headers=headers))
+            address = Address(target, headers, None)
+            address.socket_query = {frames.MODE_PARAMETER: history}
+            client = await stack.enter_async_context(connect_to(address, agent))
         elif agent is None and headers is None:
             client = target
         else:
             raise TypeError("This client is connected already. Give `connect` those options.")
         nursery = await stack.enter_async_context(background())
-        driver = stack.enter_context(ChatDriver(client, nursery, tools, silence_timeout))
+        driver = stack.enter_context(ChatDriver(client, nursery, tools, silence_timeout, history))
         chat = Chat(client, driver, body, cached or ())
         if cached is None:
             with trio.move_on_after(OPEN_TIMEOUT):

@@ -8,15 +8,18 @@ from typing import Any, Self
 import trio
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.browser import frames, media
+from agentsrt.agents.chat.browser.feed import MAX_PAGE_MESSAGES
 from agentsrt.agents.chat.messages.message import Message, ToolCallView
+from agentsrt.agents.client import history
 from agentsrt.agents.client.answers import CallKey, tool_result
 from agentsrt.agents.client.chat_state import ChatState
 from agentsrt.agents.client.client import AgentClient
 from agentsrt.agents.client.errors import ChatError, ClientConnectionError
-from agentsrt.agents.client.history import load_history
 from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import LimitError
+from agentsrt.runtime.sockets import MESSAGE_TOO_BIG
 
 TICK = 0.25
 TOOL_TIMEOUT = 600
@@ -29,12 +32,13 @@ class ChatDriver:
         nursery: trio.Nursery,
         tools: Sequence[Tool],
         silence_timeout: float,
+        mode: frames.Mode,
     ) -> None:
         declared = [
             {"name": each.name, "description": each.description, "parameters": each.parameters}
             for each in tools
         ]
-        self.state = ChatState(declared, silence_timeout)
+        self.state = ChatState(declared, silence_timeout, mode, self._with_usable_links)
         self.nursery = nursery
         self.changes = client._link.changes
         self.failure: ChatError | None = None
@@ -49,14 +53,16 @@ class ChatDriver:
         if self._inbox.chat is not None:
             raise RuntimeError("This client has a chat open. Share that, or connect again.")
         self._inbox.chat = self
+        self._link.address.socket_query = {frames.MODE_PARAMETER: self.state.mode}
         self.nursery.start_soon(self._keep_time)
         self.nursery.start_soon(self._load_when_wanted)
         if self._link.is_open:
-            self.opened()
+            with self.step():
+                self.state.opened(missed_greeting=True)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._inbox.chat = None
+        self._inbox.chat, self._link.address.socket_query = None, {}
         last_error = self.state.error
         self._fail("The chat is closed. Use it inside its `async with` block.")
         self.state.error = last_error
@@ -86,9 +92,50 @@ class ChatDriver:
 
     def lost(self, error: ClientConnectionError) -> None:
         with self.step():
+            if error.close_code == MESSAGE_TOO_BIG:
+                self.state.refused_as_too_large(str(error))
             self.state.closed()
             if self._link.error is not None:
                 self._fail(str(error))
+
+    async def load_older(self, limit: int) -> list[Message]:
+        """Adds a page to the mirror, and returns it. Raises `ChatError`."""
+        state, address = self.state, self._link.address
+        for _ in range(history.MAX_RESTARTS + 1):
+            if (mirror := state.mirror) is None or not mirror.has_older:
+                return []
+            edge = mirror.edge
+            page = await history.load_page(address, state.mode, mirror.oldest_id, limit)
+            if page is None:  # The frame that says why is on its way.
+                await trio.sleep(TICK)
+            elif mirror is state.mirror and mirror.edge == edge:
+                with self.step():
+                    mirror.prepend(page)
+                    state.show_older(len(page.messages))
+                return mirror.messages[: len(page.messages)]
+        raise history.kept_changing(address)
+
+    def _with_usable_links(self, message: Message) -> Message:
+        if self.state.mode == "whole":
+            return message
+        return media.with_links_as(message, lambda link: self._link.address.http_url(link.path))
+
+    async def _load(self) -> list[Message]:
+        state, size = self.state, 0
+        if state.mirror is None:
+            return await history.load_history(self._link.address)
+        try:
+            while state.is_filling and size < history.MAX_HISTORY_BYTES:
+                if not (older := await self.load_older(MAX_PAGE_MESSAGES)):
+                    break
+                size += len(wire.to_json(older))
+        except ChatError:
+            state.is_filling = False
+            if state.mirror is not None:  # The newest messages are better than none.
+                state.transcript.stored, state.has_older = list(state.mirror.messages), True
+            raise
+        state.is_filling = False
+        return list(state.mirror.messages) if state.mirror else []
 
     def _fail(self, reason: str) -> None:
         if self.failure is None:
@@ -115,11 +162,11 @@ class ChatDriver:
     async def _load_when_wanted(self) -> None:
         transcript = self.state.transcript
         while True:
-            await self.changes.until(lambda: transcript.wanted_load and self._link.is_open)
+            await self.changes.until(lambda: transcript.wanted_load and self._link.is_ready)
             load = transcript.wanted_load or 0
             result: list[Message] | ChatError
             try:
-                result = await load_history(self._link.address)
+                result = await self._load()
             except ChatError as error:
                 result = error
             with self.step():
@@ -149,4 +196,7 @@ class ChatDriver:
                 frame = tool_result(call.id, call.name, None, wire.error_text(error))
         if not scope.cancel_called:
             with self.step():
-                self.state.answer(key, frame)
+                try:
+                    self.state.answer(key, frame)
+                except LimitError as error:
+                    self.state.answer(key, tool_result(call.id, call.name, None, str(error)))

@@ -5,6 +5,7 @@ that is wanted and runs the tools. Frames are not queued across connections: wha
 is worked out afresh from the store after each one, so nothing is lost and nothing is repeated.
 """
 
+from collections.abc import Callable
 from typing import Literal
 
 from agentsrt.agents import wire
@@ -13,9 +14,11 @@ from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.client.answers import Answers, CallKey, tool_result
 from agentsrt.agents.client.errors import ChatError
 from agentsrt.agents.client.history import to_messages
+from agentsrt.agents.client.mirror import Mirror, Page
 from agentsrt.agents.client.resume import Phase, Resume
 from agentsrt.agents.client.transcript import Transcript
 from agentsrt.agents.client.turn import Stage, Turn
+from agentsrt.runtime.errors import LimitError
 
 ChatStatus = Literal["idle", "submitting", "streaming", "awaiting_tool", "error"]
 
@@ -26,7 +29,21 @@ STOPPED_TOOL = "The user stopped this tool."
 
 
 class ChatState:
-    def __init__(self, tools: list[wire.Frame], silence_timeout: float) -> None:
+    def __init__(
+        self,
+        tools: list[wire.Frame],
+        silence_timeout: float,
+        mode: frames.Mode = "whole",
+        prepare: Callable[[Message], Message] = lambda message: message,
+    ) -> None:
+        """`prepare` sees each stored message that the server sends."""
+        self.mode = mode
+        self.mirror: Mirror | None = None
+        """`None` unless the server at the other end of this socket sends changes."""
+        self.has_older = False
+        self.is_filling = False
+        """The mirror is not shown until the older pages have been loaded."""
+        self._prepare = prepare
         self.outbox: list[wire.Frame] = []
         self.resume = Resume(self.outbox.append)
         self.transcript = Transcript()
@@ -80,8 +97,12 @@ class ChatState:
         self.turns.append(turn)
 
     def answer(self, key: CallKey, frame: wire.Frame) -> None:
+        """Raises `LimitError` for one that the server would hang up on."""
         tools = {"clientTools": self._tools} if self._tools else {}
-        self.answers.give(key, {"autoContinue": True, **tools, **frame})
+        whole = {"autoContinue": True, **tools, **frame}
+        if reason := self._why_too_large("The tool's result", _size_of(whole)):
+            raise LimitError(reason)
+        self.answers.give(key, whole)
 
     def cancel(self) -> None:
         for key, call in list(self.answers.running.items()):
@@ -105,11 +126,21 @@ class ChatState:
 
     # What the network does.
 
-    def opened(self) -> None:
+    def opened(self, *, missed_greeting: bool = False) -> None:
         self.is_recovering = False  # The greeting repeats it if it still holds.
-        self.resume.opened()
+        self.resume.opened(**({"chat": self.mode} if missed_greeting else {}))
+
+    def refused_as_too_large(self, reason: str) -> None:
+        """The server has hung up on a frame. Sending that one again would only do the same."""
+        in_flight = [each for each in self.turns if each.sends and not each.was_heard_of]
+        largest = max(in_flight, key=lambda each: each.sent_bytes, default=None)
+        answers = map(_size_of, self.answers.unconfirmed.values())
+        if largest is not None and largest.sent_bytes > max(answers, default=0):
+            largest.error = ChatError(f"The request is too large. {reason}", largest.id)
+            self.end(largest)
 
     def closed(self) -> None:
+        self.mirror, self.is_filling = None, False
         self.resume.closed()
         self.answers.doubt_delivery()
         self._to_cancel = dict.fromkeys(self._to_cancel, False)
@@ -135,6 +166,7 @@ class ChatState:
             self.transcript.fail_load(result)
         else:
             self.transcript.replace_all(result)
+            self.has_older = self.mirror is not None and self.mirror.has_older
             is_joining = self.resume.phase is Phase.LOADING and not self.resume.saw_no_turn
             self.transcript.is_fresh = not (is_joining or self.resume.stream_id)
         self.resume.got_history()
@@ -150,13 +182,41 @@ class ChatState:
                 self._show_stream()
             case frames.MESSAGES if frame.get("connect") or not self.is_clearing:
                 self.transcript.replace_all(to_messages(frame.get("messages")))
+                self.has_older = False
                 self.resume.got_history()
+            case frames.PAGE:
+                self.mirror = Mirror(frames.parsed(frame, Page), self._prepare)
+                self.is_filling = self.mode == "whole" and self.mirror.has_older
+                self.show_mirror(is_new_start=bool(frame.get("connect")))
+            case frames.CHANGES if self.mirror is not None:
+                self.mirror.apply(frame)
+                self.show_mirror()
             case frames.MESSAGE_UPDATED:
-                self.transcript.update(to_messages([frame.get("message")])[0])
+                message = self._prepare(to_messages([frame.get("message")])[0])
+                self.transcript.update(message)
+                if self.mirror is not None:
+                    self.mirror.update(message)
             case frames.RECOVERING:
                 self.is_recovering = bool(frame.get("recovering"))
             case frames.CLEAR:
                 self._cleared()
+
+    def show_mirror(self, *, is_new_start: bool = False) -> None:
+        if self.mirror is None or (self.is_clearing and not is_new_start):
+            return
+        if self.is_filling:
+            self.transcript.is_fresh = False
+            self.transcript.want_load()
+        else:
+            self.transcript.replace_all(list(self.mirror.messages))
+            self.has_older = self.mirror.has_older
+            self.resume.got_history()
+
+    def show_older(self, count: int) -> None:
+        """The mirror has gained that many at its start."""
+        if self.mirror is not None and not (self.is_filling or self.is_clearing):
+            self.transcript.stored = [*self.mirror.messages[:count], *self.transcript.stored]
+            self.has_older = self.mirror.has_older
 
     def _take_response(self, frame: wire.Frame) -> None:
         stream_id = frame["id"]
@@ -271,6 +331,7 @@ class ChatState:
         self.transcript.clear()
         self.resume.got_history()
         self._shown_stream = self.error = None
+        self.has_older = False
         self.is_recovering = self.resume.is_pending = False
 
     # What follows from it.
@@ -320,12 +381,31 @@ class ChatState:
 
     def _send(self, turn: Turn) -> None:
         transcript = self.transcript
-        if turn.replaces is not None:
-            transcript.stored = [each for each in transcript.stored if each.id not in turn.replaces]
-        self.outbox.append(turn.request(self._with_prompts_up_to(turn), self._tools))
+        dropped = turn.replaces or ()
+        if self.mirror is not None and turn.prompt is not None:
+            posted = [turn.prompt]
+        else:
+            posted = [each for each in self._with_prompts_up_to(turn) if each.id not in dropped]
+        request = turn.request(posted, self._tools)
+        turn.sent_bytes = _size_of(request)
+        if reason := self._why_too_large("The message", turn.sent_bytes):
+            turn.error = ChatError(reason, turn.id)
+            self.end(turn)
+            return
+        if dropped:
+            transcript.stored = [each for each in transcript.stored if each.id not in dropped]
+        self.outbox.append(request)
         transcript.is_fresh = turn.was_cut_off = False
         turn.sends += 1
         self._move(turn, Stage.WAITING)
+
+    def _why_too_large(self, subject: str, size: int) -> str | None:
+        if self.mirror is None or size <= (limit := self.mirror.max_bytes or size):
+            return None
+        return (
+            f"{subject} takes {size} bytes, and the agent accepts {limit} at most. "
+            "Send less, or raise Settings.max_message_bytes."
+        )
 
     def _check_on(self, turn: Turn) -> None:
         if self.resume.idle_time_since(turn.since) >= IDLE_GRACE:
@@ -382,3 +462,7 @@ class ChatState:
         prompts = {turn.prompt.id: turn.prompt for turn in turns if turn.prompt is not None}
         listed = {each.id for each in self.transcript.stored}
         return [each for each in prompts.values() if each.id not in listed]
+
+
+def _size_of(frame: wire.Frame) -> int:
+    return len(wire.to_json(frame).encode())

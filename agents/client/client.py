@@ -271,9 +271,21 @@ async def connect(
 
     The first connection must succeed. One lost later is retried for `reconnect_timeout` seconds.
     """
+    address = Address(url, headers, ssl_context)
+    async with connect_to(address, agent, call_timeout, reconnect_timeout) as client:
+        yield client
+
+
+@asynccontextmanager
+async def connect_to(
+    address: Address,
+    agent: type[A] | None,
+    call_timeout: float = CALL_TIMEOUT,
+    reconnect_timeout: float = RECONNECT_TIMEOUT,
+) -> AsyncIterator[AgentClient[A]]:
     if agent is not None and not (isinstance(agent, type) and issubclass(agent, Agent)):
         raise TypeError(f"`agent` must be a subclass of Agent, not {agent!r}.")
-    client = AgentClient(Address(url, headers, ssl_context), agent, call_timeout, reconnect_timeout)
+    client = AgentClient(address, agent, call_timeout, reconnect_timeout)
     link = client._link
     async with background() as nursery:
         nursery.start_soon(link.run)

@@ -75,9 +75,9 @@ class Resume:
     def has_ended(self, stream_id: str) -> bool:
         return stream_id in self._ended
 
-    def opened(self) -> None:
+    def opened(self, **also_in_probe: str) -> None:
         self._needs_history = True
-        self.probe()
+        self.probe(**also_in_probe)
 
     def closed(self) -> None:
         self.has_caught_up, self._idle_span = False, None
@@ -89,9 +89,9 @@ class Resume:
         if self.phase is Phase.LOADING:
             self.probe()
 
-    def probe(self) -> None:
+    def probe(self, **more: str) -> None:
         self._probes += 1
-        self._send({"type": frames.PROBE, "probeId": str(self._probes)})
+        self._send({"type": frames.PROBE, "probeId": str(self._probes), **more})
         self._enter(Phase.PROBING)
 
     def tick(self, is_waiting: bool) -> None:

@@ -36,6 +36,7 @@ class Turn:
     replaces: frozenset[str] | None = None
     """For a regeneration: the ids of the answers to drop."""
     sends: int = 0
+    sent_bytes: int = 0
     stream_id: str | None = None
     message_ids: list[str] = field(default_factory=list)
     was_heard_of: bool = False

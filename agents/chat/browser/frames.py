@@ -34,6 +34,13 @@ ACK = "cf_agent_stream_resume_ack"
 PENDING = "cf_agent_stream_pending"
 RESUME_NONE = "cf_agent_stream_resume_none"
 
+Mode = Literal["paged", "whole"]
+"""A client that wants its messages whole is sent the media itself, and no links."""
+MODE_PARAMETER = "_chat"
+"""In the query of our own clients, which are sent the next two frames in place of `MESSAGES`."""
+PAGE = "cf_agent_chat_page"
+CHANGES = "cf_agent_chat_changes"
+
 REFUSED_CALL = "refusedToolCallId"
 """Our own addition to an error frame: the call for which the client's answer did not count."""
 
@@ -47,6 +54,8 @@ class WithId(msgspec.Struct):
 
 class Probe(msgspec.Struct, rename="camel"):
     probe_id: str | None = None
+    chat: Mode | None = None
+    """From one of our own clients that opens a chat on a socket which has had its greeting."""
 
 
 class ToolResult(msgspec.Struct, rename="camel"):

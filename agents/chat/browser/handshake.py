@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.browser.feed import declared_mode
 from agentsrt.agents.chat.browser.resume import Answer, Situation, answer_probe
 from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH
 from agentsrt.agents.chat.turns.listener import RequestEnd
@@ -37,8 +38,10 @@ class Handshake:
         # A tab that reconnects does not fetch the history again, and may have missed anything.
         # But it skips what it has seen of a continuation, so a snapshot would take that away.
         may_have_news = store.policy.server_owns_history or store.transcript.was_ever_used
-        if may_have_news and not (live and live.continuation):
-            connection.send(self._browsers.snapshot(connect=True))
+        if mode := declared_mode(connection):
+            self._browsers.feed.start(connection, mode)
+        elif may_have_news and not (live and live.continuation):
+            self._browsers.show_history(connection, connect=True)
         head = store.queue.head
         if live is not None:
             self._offer(connection, live.request_id, None)

@@ -6,12 +6,16 @@ import logging
 from collections.abc import Callable
 from functools import cached_property
 
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
 from agentsrt.agents import paths, wire
-from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.browser import frames, media
 from agentsrt.agents.chat.browser.broadcast import Browsers
+from agentsrt.agents.chat.browser.downloads import download
+from agentsrt.agents.chat.browser.history_pages import history
+from agentsrt.agents.chat.browser.posted_links import PostedLinks
 from agentsrt.agents.chat.browser.vetting import vetted_edit, vetted_request
 from agentsrt.agents.chat.consent.authority import RefusedError
 from agentsrt.agents.chat.conversation import Conversation, engine_of
@@ -20,9 +24,10 @@ from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
 from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH, MAX_VALUE_DEPTH, OUTPUT_ERROR
 from agentsrt.agents.chat.messages.tool_states import DENIED
 from agentsrt.agents.chat.turns.engine import Engine
+from agentsrt.agents.chat.turns.intake import ChatRequest
 from agentsrt.agents.chat.turns.listener import RequestEnd
 from agentsrt.agents.chat.turns.store import Store
-from agentsrt.agents.connections import Connection
+from agentsrt.agents.connections import Connection, chat_mode_of
 from agentsrt.agents.readonly import READONLY
 from agentsrt.agents.trust import Refusal, log_refusal, trusts_clients
 from agentsrt.runtime.diagnostics.logs import log, log_error
@@ -34,8 +39,9 @@ _ONLY_READING = (frames.PROBE, frames.ACK)
 class ChatProtocol:
     """The frames address the default conversation."""
 
-    def __init__(self, conversations: Conversations) -> None:
+    def __init__(self, conversations: Conversations, max_inline: Callable[[], int | None]) -> None:
         self._conversations = conversations
+        self._max_inline = max_inline
         self._opened: tuple[Engine, Browsers] | None = None
         conversations.on_open.append(self._watch)
 
@@ -56,7 +62,8 @@ class ChatProtocol:
         if conversation.id != DEFAULT_CONVERSATION:
             return None
         engine = engine_of(conversation)
-        self._opened = engine, Browsers(engine.store)  # Held, so that this one stays in memory.
+        # Held, so that this one stays in memory.
+        self._opened = engine, Browsers(engine.store, self._max_inline)
         return self._opened[1]
 
     def _open(self) -> tuple[Engine, Browsers]:
@@ -90,12 +97,11 @@ class ChatProtocol:
 
     async def take_request(self, request: Request) -> Response | None:
         tail = request.scope.get(paths.TAIL_KEY, paths.segments(request.scope["path"]))
-        if tail[-1:] != [HISTORY_SEGMENT]:
-            return None
-        history = self._store.transcript.as_json(whole=True)
-        return Response(
-            history, media_type="application/json", headers={"cache-control": "no-store"}
-        )
+        if tail[-1:] == [HISTORY_SEGMENT]:
+            return history(request, self._store.transcript, self._browsers.shown)
+        if tail[-2:-1] == [media.SEGMENT] and (link := media.Link.named(tail[-1])):
+            return download(request, link.digest, self._browsers.shown.find(link))
+        return None
 
     async def take_frame(self, connection: Connection, frame: wire.Frame) -> bool:
         if (handler := self._handlers.get(frame["type"])) is None:
@@ -133,23 +139,36 @@ class ChatProtocol:
         """A tab shows its own change at once, and must take it back."""
         if request_id or (kind in (frames.MESSAGES, frames.CLEAR) and not self._trusts):
             # After a clear, a tab takes an ordinary snapshot for one that was already on its way.
-            connection.send(self._browsers.snapshot(connect=kind == frames.CLEAR))
+            self._browsers.show_history(connection, connect=kind == frames.CLEAR)
         if error.call_id and (message := self._engine.answers.message_of(error.call_id)):
-            connection.send(wire.to_json({"type": frames.MESSAGE_UPDATED, "message": message}))
+            self._browsers.show_message([connection], message)
         end = RequestEnd(request_id or self._store.ctx.new_id(), [], "error", str(error))
         connection.send(self._browsers.done_frame(end, refused_call=error.call_id))
 
     def _request(self, connection: Connection, frame: wire.Frame) -> None:
         request = frames.chat_request(frame)
         if self._has_ended(request.id):
-            connection.send(self._browsers.snapshot())
+            self._browsers.show_history(connection)
             self._browsers.handshake.ack(connection, request.id)
             return
+        if chat_mode_of(connection):
+            self._check_is_new(request)
+        links = PostedLinks(self._store, self._browsers.shown)
+        request = replace(request, messages=links.resolved(request.messages, is_request=True))
         was_overruled = False
         if not self._trusts:
             request, was_overruled = vetted_request(self._engine, request)
-        if not self._engine.intake.submit(request, connection) or was_overruled:
-            connection.send(self._browsers.snapshot())
+        agrees = self._engine.intake.submit(request, connection)
+        if not agrees or was_overruled or links.is_sender_behind():
+            self._browsers.show_history(connection)
+
+    def _check_is_new(self, request: ChatRequest) -> None:
+        """A client that holds only a page cannot tell, and all that follows would be deleted."""
+        last, transcript = request.messages[-1], self._store.transcript
+        if request.regenerate or self._store.queue.find(request.id) is not None:
+            return
+        if transcript.role_of(last.id) == "user" and transcript.id_after(last.id) is not None:
+            raise RefusedError(f"The chat has a message {last.id!r} already. Use a new id.")
 
     def _has_ended(self, request_id: str) -> bool:
         store = self._store
@@ -172,19 +191,21 @@ class ChatProtocol:
         store, version = self._store, self._store.transcript.version
         if store.policy.server_owns_history:
             return
-        messages, was_overruled = frames.posted_messages(frame), False
+        links, was_overruled = PostedLinks(store, self._browsers.shown), False
+        messages = links.resolved(frames.posted_messages(frame), is_request=False)
         if not self._trusts:
             messages, was_overruled = vetted_edit(self._engine, messages)
         with store.ctx.storage.transaction():
             store.writer.put_from_client(messages, connection, is_edit=True)
         if store.transcript.version != version:
             store.note_edit(by=connection)
-        if was_overruled:
-            connection.send(self._browsers.snapshot())
+        if was_overruled or links.is_sender_behind():
+            self._browsers.show_history(connection)
 
     def _tool_result(self, connection: Connection, frame: wire.Frame) -> None:
         result, state = frames.parsed(frame, frames.ToolResult), self._store.state
         wire.check_depth(result.output, "A tool's result", MAX_VALUE_DEPTH)
+        output = PostedLinks(self._store, self._browsers.shown).resolved_output(result.output)
         head = self._store.queue.head
         # A turn under way has checked the declared names against the tools that it runs.
         may_declare = self._trusts or head is None or not head.has_begun
@@ -193,7 +214,7 @@ class ChatProtocol:
             state.save()
         error = (result.error_text or DENIED) if result.state == OUTPUT_ERROR else None
         self._engine.answers.give_result(
-            result.tool_call_id, result.output, error, bool(result.auto_continue), connection
+            result.tool_call_id, output, error, bool(result.auto_continue), connection
         )
 
     def _tool_approval(self, connection: Connection, frame: wire.Frame) -> None:
@@ -203,7 +224,12 @@ class ChatProtocol:
         )
 
     def _probe(self, connection: Connection, frame: wire.Frame) -> None:
-        self._browsers.handshake.probe(connection, frames.parsed(frame, frames.Probe).probe_id)
+        probe = frames.parsed(frame, frames.Probe)
+        with self._store.logging_errors("chat:snapshot:error"):
+            if probe.chat is not None:
+                self._browsers.feed.start(connection, probe.chat)
+            self._browsers.shorten_fetched_history(connection)
+        self._browsers.handshake.probe(connection, probe.probe_id)
 
     def _ack(self, connection: Connection, frame: wire.Frame) -> None:
         self._browsers.handshake.ack(connection, frames.parsed(frame, frames.WithId).id)

@@ -6,12 +6,13 @@ messages, and its answers to the calls that wait for it.
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 from msgspec.structs import replace
 
 from agentsrt.agents.chat.consent.authority import RefusedError
-from agentsrt.agents.chat.messages.message import Message
-from agentsrt.agents.chat.messages.reconcile import Reconciled, changed_calls, reconcile
+from agentsrt.agents.chat.messages.message import Message, Role
+from agentsrt.agents.chat.messages.reconcile import Reconciled, Unchanged, changed_calls, reconcile
 from agentsrt.agents.chat.turns.engine import Engine
 from agentsrt.agents.chat.turns.intake import ChatRequest
 from agentsrt.agents.trust import Refusal, log_refusal
@@ -75,9 +76,9 @@ def _vetted(
 
 def _allowed(engine: Engine, result: Reconciled) -> Message | None:
     """What to store in its place. `None` for a new message that a client may not write."""
-    stored, changed = engine.store.transcript.get(result.id), result.changed
-    if changed is None:
-        return stored
+    if (changed := result.changed) is None:
+        return _as_stored(engine, result.id)
+    stored = engine.store.transcript.get(result.id)
     if changed.role == "user" and (stored is None or stored.role == "user"):
         _check_parts(engine, changed, stored)
         return changed
@@ -107,7 +108,12 @@ def _without_gaps(engine: Engine, kept: list[Message]) -> list[Message]:
     """The stored history from the first of them to the last, in its own order."""
     transcript = engine.store.transcript
     by_id = {message.id: message for message in kept}
-    ids = transcript.ids()
-    places = [index for index, each in enumerate(ids) if each in by_id]
-    found = (by_id.get(each) or transcript.get(each) for each in ids[places[0] : places[-1] + 1])
+    places = [transcript.position(each) for each in by_id]
+    between = transcript.entries()[min(places) : max(places) + 1]
+    found = (by_id.get(each.id) or _as_stored(engine, each.id) for each in between)
     return [message for message in found if message is not None]
+
+
+def _as_stored(engine: Engine, message_id: str) -> Message | None:
+    role = engine.store.transcript.role_of(message_id)
+    return None if role is None else Unchanged(message_id, cast(Role, role), [])

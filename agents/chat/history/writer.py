@@ -99,8 +99,9 @@ class Writer:
     def bring_to_end(self, message_id: str) -> None:
         """The messages after it go before it, unless one of them has open calls of its own."""
         transcript = self.transcript
-        ids = transcript.ids()
-        later_ids = ids[ids.index(message_id) + 1 :]
+        later_ids = [
+            each.id for each in transcript.entries()[transcript.position(message_id) + 1 :]
+        ]
         if not set(later_ids).isdisjoint(transcript.ids_with_open_calls()):
             return
         later = [message for each in later_ids if (message := transcript.get(each))]
@@ -248,8 +249,9 @@ class Writer:
 
     def _remove_omitted(self, first_posted: str, posted: set[str]) -> None:
         """A client that posts nothing new is regenerating. What is older, it may never have had."""
-        ids, kept = self.transcript.ids(), self._still_needed() | posted
-        self.transcript.remove(each for each in ids[ids.index(first_posted) :] if each not in kept)
+        transcript, kept = self.transcript, self._still_needed() | posted
+        later = transcript.entries()[transcript.position(first_posted) :]
+        transcript.remove(each.id for each in later if each.id not in kept)
 
     def _with_answered_calls(self, message: Message) -> Message:
         """The app may hold a copy from before a call was answered."""

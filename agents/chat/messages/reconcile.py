@@ -47,6 +47,14 @@ class Stored(Protocol):
     def assistant_ids(self) -> Iterable[str]: ...
 
 
+class Unchanged(Message):
+    """Stands in a post for a stored message that is to stay as it is, and need not be read."""
+
+    @classmethod
+    def of(cls, message: Message) -> "Unchanged":
+        return cls(message.id, message.role, [])
+
+
 class Reconciled(Struct, frozen=True):
     id: str
     changed: Message | None
@@ -56,7 +64,7 @@ class Reconciled(Struct, frozen=True):
 
 def reconcile(posted: Sequence[Message], stored: Stored, *, is_edit: bool) -> list[Reconciled]:
     """With `is_edit` the client means to change messages, so shorter text is not just stale."""
-    marked = [(message, stored.holds_exactly(message)) for message in posted]
+    marked = [(each, isinstance(each, Unchanged) or stored.holds_exactly(each)) for each in posted]
     claimed = {message.id for message, is_exact in marked if is_exact or message.id in stored}
 
     @cache

@@ -116,6 +116,8 @@ class Intake:
     def _holds_the_path(self, posted: Sequence[Message]) -> bool:
         run = self._store.run
         live_id = run.fold.id if run else None
+        if len(self._store.transcript) > len(posted) + 1:
+            return False
         stored = [each for each in self._store.transcript.ids() if each != live_id]
         return stored == [message.id for message in posted if message.id != live_id]
 

@@ -22,7 +22,7 @@ _HELP = "Ctrl-C stops an answer. /retry asks again, /clear erases the chat, Ctrl
 async def converse(url: str, headers: dict[str, str]) -> int:
     """Returns the exit status."""
     terminal = Terminal()
-    async with open_chat(url, headers=headers) as chat, background() as nursery:
+    async with open_chat(url, headers=headers, history="paged") as chat, background() as nursery:
         conversation = _Conversation(chat, terminal)
         with trio.CancelScope() as leaving:
             await nursery.start(conversation.take_interrupts, leaving)

@@ -1,0 +1,80 @@
+"""The newest stored messages, exactly as the server has described them. Nothing here does I/O.
+
+What a client shows ahead of the server never gets in here, so after each frame it can stand for a
+snapshot of the history.
+"""
+
+from collections.abc import Callable
+
+import msgspec
+
+from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.messages.message import Message, check_shape
+from agentsrt.agents.wire import Frame
+
+
+class Page(msgspec.Struct, rename="camel"):
+    messages: list[Message]
+    more: bool
+    max_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        for message in self.messages:
+            check_shape(message)
+
+
+class _Put(msgspec.Struct):
+    message: Message
+    before: str | None
+
+    def __post_init__(self) -> None:
+        check_shape(self.message)
+
+
+class _Changes(msgspec.Struct):
+    removed: list[str]
+    put: list[_Put]
+
+
+class Mirror:
+    def __init__(self, first: Page, prepare: Callable[[Message], Message]) -> None:
+        self.messages = [prepare(each) for each in first.messages]
+        self.has_older = first.more
+        self.max_bytes = first.max_bytes
+        """Of one frame that the server takes."""
+        self._prepare = prepare
+        self._changes_out_of_sight = 0
+
+    @property
+    def oldest_id(self) -> str | None:
+        return self.messages[0].id if self.messages else None
+
+    @property
+    def edge(self) -> object:
+        """An older page fits on only if this has not changed since it was asked for."""
+        return self.oldest_id, self._changes_out_of_sight
+
+    def prepend(self, page: Page) -> None:
+        self.messages = [*map(self._prepare, page.messages), *self.messages]
+        self.has_older = page.more
+
+    def update(self, message: Message) -> None:
+        if (place := self._place_of(message.id)) is not None:
+            self.messages[place] = message
+
+    def apply(self, frame: Frame) -> None:
+        changes = frames.parsed(frame, _Changes)
+        gone = {*changes.removed, *(each.message.id for each in changes.put)}
+        held = {each.id for each in self.messages if each.id in gone}
+        self._changes_out_of_sight += not held.issuperset(changes.removed)
+        self.messages = [each for each in self.messages if each.id not in held]
+        for put in changes.put:
+            place = len(self.messages) if put.before is None else self._place_of(put.before)
+            if place is None:
+                self._changes_out_of_sight += 1
+            else:
+                self.messages.insert(place, self._prepare(put.message))
+
+    def _place_of(self, message_id: str) -> int | None:
+        newest_first = range(len(self.messages) - 1, -1, -1)
+        return next((at for at in newest_first if self.messages[at].id == message_id), None)
