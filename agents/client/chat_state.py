@@ -5,7 +5,6 @@ that is wanted and runs the tools. Frames are not queued across connections: wha
 is worked out afresh from the store after each one, so nothing is lost and nothing is repeated.
 """
 
-from collections.abc import Callable
 from typing import Literal
 
 from agentsrt.agents import wire
@@ -14,7 +13,7 @@ from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.client.answers import Answers, CallKey, tool_result
 from agentsrt.agents.client.errors import ChatError
 from agentsrt.agents.client.history import to_messages
-from agentsrt.agents.client.mirror import Mirror, Page
+from agentsrt.agents.client.mirror import Mirror, Page, Prepare, as_it_is
 from agentsrt.agents.client.resume import Phase, Resume
 from agentsrt.agents.client.transcript import Transcript
 from agentsrt.agents.client.turn import Stage, Turn
@@ -34,7 +33,7 @@ class ChatState:
         tools: list[wire.Frame],
         silence_timeout: float,
         mode: frames.Mode = "whole",
-        prepare: Callable[[Message], Message] = lambda message: message,
+        prepare: Prepare = as_it_is,
     ) -> None:
         """`prepare` sees each stored message that the server sends."""
         self.mode = mode

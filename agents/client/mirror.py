@@ -12,6 +12,12 @@ from agentsrt.agents.chat.browser import frames
 from agentsrt.agents.chat.messages.message import Message, check_shape
 from agentsrt.agents.wire import Frame
 
+Prepare = Callable[[Message], Message]
+
+
+def as_it_is(message: Message) -> Message:
+    return message
+
 
 class Page(msgspec.Struct, rename="camel"):
     messages: list[Message]
@@ -37,7 +43,7 @@ class _Changes(msgspec.Struct):
 
 
 class Mirror:
-    def __init__(self, first: Page, prepare: Callable[[Message], Message]) -> None:
+    def __init__(self, first: Page, prepare: Prepare = as_it_is) -> None:
         self.messages = [prepare(each) for each in first.messages]
         self.has_older = first.more
         self.max_bytes = first.max_bytes

@@ -53,7 +53,7 @@ def held_by(tab):
     for frame in tab.seen:
         assert frame["type"] != "chat_messages"
         if frame["type"] == "chat_page":
-            mirror = Mirror(frames.parsed(frame, Page), lambda message: message)
+            mirror = Mirror(frames.parsed(frame, Page))
         elif frame["type"] == "chat_changes":
             mirror.apply(frame)
         elif frame["type"] == "message_updated":

@@ -89,6 +89,13 @@ def media_in(message: Message) -> dict[str, Media]:
     return found
 
 
+def as_digest(text: str, bare_type: str | None) -> str:
+    """A swap after which media and a link to it are equal."""
+    if (link := Link.at(text)) is not None:
+        return link.digest
+    return _digest(text) if _is_media(text, bare_type) else text
+
+
 def swapped(message: Message, swap: Swap) -> Message:
     return replace(message, parts=[swapped_part(part, swap) for part in message.parts])
 

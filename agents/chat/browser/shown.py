@@ -10,7 +10,7 @@ from agentsrt.agents.chat.browser import media
 from agentsrt.agents.chat.browser.media import Link, Media
 from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.chat.turns.store import Store
-from agentsrt.runtime.settings import MIB
+from agentsrt.runtime.settings import MIB, Settings
 
 MAX_CACHED_BYTES = 8 * MIB
 BUDGETS_READ_FOR_A_SNAPSHOT = 4
@@ -38,6 +38,7 @@ class Shown:
         self._store = store
         self._transcript = store.transcript
         self._max_inline = max_inline
+        self.room_to_post_back = room_to_post_back(store.ctx.settings)
         self._large: dict[str, Piece | None] = {}
         """The large messages that have been looked at. `None` for one with no large media."""
         self._cached_bytes = 0
@@ -82,11 +83,6 @@ class Shown:
     def everything(self) -> list[Piece]:
         transcript = self._transcript
         return [self.linked(each) or Piece(transcript.json_of(each)) for each in transcript.ids()]
-
-    @property
-    def room_to_post_back(self) -> int:
-        """Half of a frame. The other half is for the message that the user adds."""
-        return self._store.ctx.settings.max_message_bytes // 2
 
     def window(self) -> list[Piece]:
         """The newest messages, as far back as a client that posts them all back has room for."""
@@ -137,6 +133,11 @@ class Shown:
 
     def find(self, link: Link) -> Media | None:
         return self.media_of(link.message_id).get(link.digest)
+
+
+def room_to_post_back(settings: Settings) -> int:
+    """Half of a frame. The other half is for the message that the user adds."""
+    return settings.max_message_bytes // 2
 
 
 def size_in_request(json: bytes) -> int:

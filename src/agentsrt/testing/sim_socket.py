@@ -111,8 +111,10 @@ class SimSocket(Socket):
         ledger, kind = self._stage.ledger(actor), frame["type"]
         if kind == wire.STATE:
             ledger.saw_state(frame.get("state"))
-        elif kind == frames.MESSAGES:
+        elif kind in (frames.MESSAGES, frames.PAGE):
             ledger.chat.saw_messages(wire.fit(frame["messages"], list[Message]))
+        elif kind == frames.CHANGES:
+            ledger.chat.saw_messages([wire.fit(each["message"], Message) for each in frame["put"]])
         elif kind == frames.MESSAGE_UPDATED:
             ledger.chat.saw_messages([wire.fit(frame["message"], Message)])
         elif kind in (frames.PENDING, frames.RESUMING, frames.RESUME_NONE):

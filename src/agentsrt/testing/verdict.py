@@ -7,6 +7,7 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.browser.shown import room_to_post_back, size_in_request
 from agentsrt.agents.chat.messages.message import Message, tool_parts
 from agentsrt.agents.chat.messages.sanitise import sanitised
 from agentsrt.runtime.identity import ActorId
@@ -69,7 +70,7 @@ def _check_client(stage: Stage, actor: ActorId, client: SimClient, stored: Store
     if not isinstance(client, SimChat) or (link := client._link) is None:
         return
     shown, kept = _outline(client.messages), _outline(stored.messages())
-    if shown and _exceeds_hydration_budget(stage, actor, stored.messages()):
+    if shown and (client._view.has_older or _exceeds_a_snapshot(stage, actor, stored.messages())):
         kept = kept[-len(shown) :]
     # A new agent sends no snapshot, so a tab keeps what it showed of a destroyed one.
     if shown != kept and (kept or not stage.ledger(actor).was_wiped):
@@ -94,10 +95,13 @@ def _agrees_across_code(shown: Any, stored: Any) -> bool:
     return bool(shown == stored)
 
 
-def _exceeds_hydration_budget(stage: Stage, actor: ActorId, messages: list[Message]) -> bool:
+def _exceeds_a_snapshot(stage: Stage, actor: ActorId, messages: list[Message]) -> bool:
     """Then a snapshot has only the newest of them."""
     cls = index_classes(stage.host.app.classes).get(actor.class_name)
-    return len(wire.to_json(messages).encode()) > getattr(cls, "hydration_byte_budget", math.inf)
+    json = wire.to_json(messages).encode()
+    if size_in_request(json) > room_to_post_back(stage.host.app.settings):
+        return True
+    return len(json) > getattr(cls, "hydration_byte_budget", math.inf)
 
 
 def _outline(messages: list[Message]) -> list[tuple[Any, ...]]:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import trio
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.browser import frames
+from agentsrt.agents.chat.browser.feed import MAX_PAGE_MESSAGES
 from agentsrt.agents.chat.messages.message import INPUT_AVAILABLE, UNANSWERED, Message, ToolCallView
 from agentsrt.agents.chat.results import ClientTool
 from agentsrt.agents.client.errors import ClientConnectionError
+from agentsrt.agents.client.history import to_messages
+from agentsrt.agents.client.mirror import Page
 from agentsrt.agents.hosting import handler_of
 from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.errors import ConnectionLostError
@@ -72,17 +75,31 @@ class SimChat(SimClient):
 
     @any_library
     async def history(self) -> list[Message]:
-        """What the server has, fetched over HTTP."""
+        """What the server has, fetched over HTTP, with its media and no links."""
+        messages: list[Message] = []
+        while True:
+            query = {frames.MODE_PARAMETER: "whole", "_limit": str(MAX_PAGE_MESSAGES)}
+            query |= {"_before": messages[0].id} if messages else {}
+            if (plain := await self._fetch_history(query)) is None:
+                messages = []
+                continue
+            page = frames.parsed(plain, Page) if isinstance(plain, dict) else None
+            messages = [*(page.messages if page else to_messages(plain)), *messages]
+            if page is None or not page.more:
+                return messages
+
+    async def _fetch_history(self, query: Mapping[str, str]) -> Any:
+        """`None` if the message that the page was to end at has gone."""
         url = urlsplit(self._path)
-        scope = scope_for("GET", f"{url.path}/get-messages?{url.query}", self._headers)
+        fields = "&".join(filter(None, [url.query, urlencode(query)]))
+        scope = scope_for("GET", f"{url.path}/get-messages?{fields}", self._headers)
         for _ in range(MAX_TRIES):
             runtime = await self._stage.host.up()
             response = await handler_of(runtime).fetch(make_request(dict(scope)))
             if response.status_code == 200:
-                messages: list[Message] = wire.fit(
-                    wire.from_json(bytes(response.body).decode()), list[Message]
-                )
-                return messages
+                return wire.from_json(bytes(response.body).decode())
+            if response.status_code == 409 and "_before" in query:
+                return None
             if response.status_code < 500:
                 break
             await trio.sleep(RECONNECT_DELAY)
@@ -173,15 +190,16 @@ class SimChat(SimClient):
     async def _load_history(self) -> None:
         """A tab that opens mid-stream is sent no snapshot."""
         if not self._view.has_had_snapshot:
-            self._view.load(await self.history())
+            self._view.load(to_messages(await self._fetch_history({})))
 
     def _request(
         self, request_id: str, messages: list[Message], trigger: str, body: Mapping[str, Any] | None
     ) -> wire.Frame:
         self._view.show(messages)
         self._view.error, self._last_request = None, request_id
-        self._note_posted(messages)
-        fields = {"messages": messages, "trigger": trigger, **(body or {})}
+        posted = messages[-1:] if self._view.mirror else messages
+        self._note_posted(posted)
+        fields = {"messages": posted, "trigger": trigger, **(body or {})}
         if self._tools:
             fields["clientTools"] = self._tools
         init = {"method": "POST", "body": wire.to_json(fields)}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.browser import media
 from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
 from agentsrt.agents.chat.messages.fold import Fold
 from agentsrt.agents.chat.messages.message import (
@@ -275,7 +276,8 @@ def _call_ids(message: Message) -> set[str]:
 
 
 def _result(part: Part) -> tuple[Any, ...]:
-    return (part["state"], part.get("output"), part.get("errorText"))
+    output = media.swapped_output(part.get("output"), media.as_digest)
+    return (part["state"], output, part.get("errorText"))
 
 
 def _without_answers(message: Message) -> list[Any]:

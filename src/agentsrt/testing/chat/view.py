@@ -7,6 +7,7 @@ from agentsrt.agents import wire
 from agentsrt.agents.chat.browser import frames
 from agentsrt.agents.chat.messages.fold import Fold
 from agentsrt.agents.chat.messages.message import Message, has_content
+from agentsrt.agents.client.mirror import Mirror, Page
 
 
 class ChatView:
@@ -16,6 +17,8 @@ class ChatView:
         self.has_had_snapshot = False
         self.stream_id: str | None = None
         self._messages: list[Message] = []
+        self.mirror: Mirror | None = None
+        """If the tab has declared itself as one of our own clients."""
         self._fold: Fold | None = None
         self._applied = 0
         self._has_news = False
@@ -25,6 +28,10 @@ class ChatView:
     def messages(self) -> list[Message]:
         self._merge()
         return list(self._messages)
+
+    @property
+    def has_older(self) -> bool:
+        return self.mirror is not None and self.mirror.has_older
 
     def show(self, messages: list[Message]) -> None:
         """They stand until the next chunk."""
@@ -46,8 +53,16 @@ class ChatView:
         elif kind == frames.MESSAGES:
             self.show(wire.fit(frame["messages"], list[Message]))
             self.has_had_snapshot = True
+        elif kind == frames.PAGE:
+            self.mirror, self.has_had_snapshot = Mirror(frames.parsed(frame, Page)), True
+            self.show(list(self.mirror.messages))
+        elif kind == frames.CHANGES and self.mirror is not None:
+            self.mirror.apply(frame)
+            self.show(list(self.mirror.messages))
         elif kind == frames.MESSAGE_UPDATED:
             updated: Message = wire.fit(frame["message"], Message)
+            if self.mirror is not None:
+                self.mirror.update(updated)
             self._messages = [updated if each.id == updated.id else each for each in self.messages]
             if self._fold is not None and self._fold.id == updated.id:
                 for part in updated.parts:
