@@ -5,6 +5,7 @@ import msgspec
 from agentsrt.agents.chat.schema import add_request
 from agentsrt.runtime.storage.migrations import Schema
 from agentsrt.runtime.storage.sql import Sql, Table
+from agentsrt.think.session.reindexing import reindex_some
 
 # A deleted session left a trace, by which chat's migration has listed it. Ties go by rowid.
 _MOVE_SESSIONS = """
@@ -105,6 +106,31 @@ def _list_paused_executions(sql: Sql) -> None:
         add_request(sql, request | {"execution_id": id, "asked_at": execution["began"]})
 
 
+_CHANGE_MESSAGE_INDEX = """
+ALTER TABLE agentsrt_indexed ADD is_cut INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE agentsrt_indexed ADD original TEXT
+"""
+_CHANGE_KNOWLEDGE_INDEX = "ALTER TABLE agentsrt_knowledge ADD original TEXT"
+
+
+def _search_any_script(sql: Sql) -> None:
+    for table, change, index in (
+        ("agentsrt_indexed", _CHANGE_MESSAGE_INDEX, "agentsrt_message_text"),
+        ("agentsrt_knowledge", _CHANGE_KNOWLEDGE_INDEX, "agentsrt_knowledge_text"),
+    ):
+        if sql.has_table(table):
+            sql.exec(change)
+            sql.exec("CREATE TABLE IF NOT EXISTS agentsrt_reindexing (name TEXT, done INTEGER)")
+            sql.exec("INSERT INTO agentsrt_reindexing VALUES (?, 0)", index)
+
+
 SCHEMA = Schema(
-    "think", [_move_into_chats_tables, _move_into_the_shared_journal, _list_paused_executions]
+    "think",
+    [
+        _move_into_chats_tables,
+        _move_into_the_shared_journal,
+        _list_paused_executions,
+        _search_any_script,
+    ],
+    backfill=reindex_some,
 )

@@ -10,6 +10,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import trio
@@ -31,8 +32,9 @@ from agentsrt.runtime.instance.output_gate import Drop, OutputGate, Release
 from agentsrt.runtime.instance.suspects import Suspects
 from agentsrt.runtime.instance.tasks import Tasks
 from agentsrt.runtime.instance.wind_down import WindDown
-from agentsrt.runtime.storage.migrations import migrate
+from agentsrt.runtime.storage.migrations import backfill, migrate
 from agentsrt.runtime.storage.records import Records
+from agentsrt.runtime.storage.sql import Sql
 from agentsrt.runtime.web_socket import WebSockets
 
 if TYPE_CHECKING:
@@ -160,12 +162,16 @@ class Instance:
                 raise  # The next event tries again. A reset would cut off its facets' work too.
             except Exception as error:
                 self.reset_now(reset_by(error))
-        await self.run_alone(self.actor.prepare_instance)
+        await self.run_alone(partial(self._prepare, self.actor))
         self.check_storage()
         self.started = True
         self.alarm.note_start()
         self.node.instruments.tell(Instrument.instance_started, self.id)
         self.note("start", None)
+
+    async def _prepare(self, actor: Actor) -> None:
+        await backfill(type(actor), Sql(self.committer.database), self.output.wait)
+        await actor.prepare_instance()
 
     def start_soon(self) -> None:
         if self.end_reason is None and not self.mailbox.was_used:

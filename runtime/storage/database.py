@@ -69,6 +69,7 @@ class Database:
         self.dirty = False
         self.undo_count = 0
         """Rises whenever writes are undone, so that a cache can tell it may be stale."""
+        self.max_row_bytes = settings.max_row_bytes
         guard.apply_limits(connection, settings)
         connection.authorizer = self._authorize
 

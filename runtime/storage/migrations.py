@@ -3,13 +3,15 @@
 Each layer numbers the shape of its own tables, and lists the steps from one number to the next.
 The steps of all layers, the new numbers and the file's format are written in one transaction,
 before any of the actor's code runs. So a crash leaves the file wholly old or wholly new.
+Work that grows with the data would hold up the whole node, so a migration only notes it down, and
+the layer's backfill does it in short transactions before the actor starts.
 
 An actor that stores nothing must cost no write. The numbers are therefore first written with the
 first of the layers' tables, and until then there is nothing to migrate. A file of format 1 has
 tables but no numbers, and every layer in it is at version 1.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -36,6 +38,8 @@ class Schema:
 
     layer: str
     migrations: Sequence[Migration] = ()
+    backfill: Callable[[Sql], bool] | None = None
+    """Does a bounded part of the work that migrations left, and says whether there was any."""
 
     @property
     def version(self) -> int:
@@ -57,7 +61,7 @@ def stores(schema: Schema) -> Callable[[C], C]:
 
 def migrate(cls: type, database: Database, versions: Record[dict[str, int]], name: str) -> None:
     """Lower layers go first. Raises `UnreadableStorageError` for a layer that is too new."""
-    schemas = {each.layer: each for base in cls.__mro__[::-1] for each in _declared.get(base, ())}
+    schemas = _schemas_of(cls)
     current = {layer: schema.version for layer, schema in schemas.items()}
     database.on_new_table = lambda: versions.set((versions.get() or {}) | current)
     is_old_file = database.run("PRAGMA user_version")[0][0] < FORMAT_VERSION
@@ -77,3 +81,14 @@ def migrate(cls: type, database: Database, versions: Record[dict[str, int]], nam
                 step(Sql(database))
             versions.set(stored | current)
             database.run(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+async def backfill(cls: type, sql: Sql, commit: Callable[[], Awaitable[None]]) -> None:
+    """If it is interrupted, the next start carries on from the last commit."""
+    for schema in _schemas_of(cls).values():
+        while schema.backfill is not None and schema.backfill(sql):
+            await commit()
+
+
+def _schemas_of(cls: type) -> dict[str, Schema]:
+    return {each.layer: each for base in cls.__mro__[::-1] for each in _declared.get(base, ())}

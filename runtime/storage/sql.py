@@ -74,6 +74,7 @@ class Table:
         self._database = sql._database
         self._name = name
         self._schema = schema
+        self.max_row_bytes = self._database.max_row_bytes
 
     def read(self, query: str, *bindings: SqlValue) -> list[tuple[Any, ...]]:
         """While the table is missing there are no rows."""

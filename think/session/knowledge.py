@@ -3,28 +3,37 @@
 import copy
 from typing import Any, Self
 
+from agentsrt.agents import wire
 from agentsrt.agents.agent import Agent
 from agentsrt.runtime.storage.sql import Table
-from agentsrt.think.session.search import MAX_QUERY_CHARS, phrase
+from agentsrt.think.session.terms import MAX_QUERY_CHARS, stored, terms, words
 
 MAX_ENTRIES_FOUND = 10
+MAX_OTHERS_NAMED = 50
 
+# `content` holds an entry's terms, and `original` its text where the two differ.
 _SCHEMA = """
 CREATE TABLE agentsrt_knowledge (
-    number INTEGER PRIMARY KEY, label TEXT NOT NULL, key TEXT NOT NULL, UNIQUE (label, key)
+    number INTEGER PRIMARY KEY, label TEXT NOT NULL, key TEXT NOT NULL, original TEXT,
+    UNIQUE (label, key)
 );
 CREATE VIRTUAL TABLE agentsrt_knowledge_text
 USING fts5(title, content, tokenize = 'porter unicode61');
 """
 _NUMBER = """
-INSERT INTO agentsrt_knowledge (label, key) VALUES (?1, ?2)
-ON CONFLICT DO UPDATE SET key = ?2 RETURNING number
+INSERT INTO agentsrt_knowledge (label, key, original) VALUES (?1, ?2, ?3)
+ON CONFLICT DO UPDATE SET original = ?3 RETURNING number
 """
 _PUT = "INSERT OR REPLACE INTO agentsrt_knowledge_text (rowid, title, content) VALUES (?, ?, ?)"
 _SEARCH = """
-SELECT key, content
+SELECT key, number
 FROM agentsrt_knowledge_text JOIN agentsrt_knowledge ON number = agentsrt_knowledge_text.rowid
-WHERE agentsrt_knowledge_text MATCH ? AND label = ? ORDER BY rank LIMIT ?
+WHERE agentsrt_knowledge_text MATCH ? AND label = ? ORDER BY key != ?, rank LIMIT ?
+"""
+_TEXT = """
+SELECT coalesce(original, content)
+FROM agentsrt_knowledge JOIN agentsrt_knowledge_text ON number = agentsrt_knowledge_text.rowid
+WHERE number = ?
 """
 
 
@@ -43,15 +52,27 @@ class AgentSearchProvider:
         return f"Entries: {count}"
 
     async def set(self, key: str, content: str) -> None:
+        indexed, original = stored(content, self._table.max_row_bytes)
         with self._storage.transaction():
-            ((number,),) = self._table.write(_NUMBER, self._label, key)
-            self._table.write(_PUT, number, key, content)
+            ((number,),) = self._table.write(_NUMBER, self._label, key, original)
+            self._table.write(_PUT, number, terms(key), indexed)
 
     async def search(self, query: str) -> str | None:
-        """The best entries that hold every word, each under its key."""
-        words = " ".join(phrase(word) for word in query[:MAX_QUERY_CHARS].split()) or phrase("")
-        rows = self._table.read(_SEARCH, words, self._label, MAX_ENTRIES_FOUND)
-        return "\n\n".join(f"[{key}]\n{content}" for key, content in rows) or None
+        """The best entries that hold every word, each under its key, and the keys of others."""
+        most = MAX_ENTRIES_FOUND + MAX_OTHERS_NAMED
+        key = wire.well_formed(query[:MAX_QUERY_CHARS]).strip()
+        rows = self._table.read(_SEARCH, " ".join(words(query)), self._label, key, most + 1)
+        found = [
+            f"[{key}]\n{self._table.read(_TEXT, number)[0][0]}"
+            for key, number in rows[:MAX_ENTRIES_FOUND]
+        ]
+        if others := [key for key, _ in rows[MAX_ENTRIES_FOUND:most]]:
+            found.append(
+                f"[Only the best {MAX_ENTRIES_FOUND} entries are shown. Add words to narrow the "
+                f"search, or search for another's key: {', '.join(others)}"
+                f"{', and more' if len(rows) > most else ''}.]"
+            )
+        return "\n\n".join(found) or None
 
     def _for_label(self, label: str) -> Self:
         bound = copy.copy(self)

@@ -16,15 +16,13 @@ from agentsrt.agents.chat.messages.message import (
     Message,
     is_tool,
 )
-from agentsrt.agents.chat.messages.tool_states import abandoned, cut
+from agentsrt.agents.chat.messages.tool_states import abandoned
 from agentsrt.agents.chat.results import MAX_LISTED, SessionInfo
-from agentsrt.agents.tools.tool import Tool, tool
+from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.context import ActorContext, part_of
 from agentsrt.think.session.search import MessageIndex, SearchHit
+from agentsrt.think.session.search_tool import search_tool
 from agentsrt.think.session.session import Session, originals_up_to
-
-MAX_TOOL_HITS = 10
-MAX_TOOL_HIT_CHARS = 2000
 
 
 class SessionManager:
@@ -113,13 +111,8 @@ class SessionManager:
         return self._index.search(query, None, limit)
 
     def tools(self) -> builtins.list[Tool]:
-        @tool(idempotent=True)
-        def session_search(query: str) -> list[SearchHit]:
-            """Find the messages of this and other conversations that hold a phrase."""
-            hits = self.search(query, MAX_TOOL_HITS)
-            return [replace(hit, content=cut(hit.content, MAX_TOOL_HIT_CHARS)) for hit in hits]
-
-        return [session_search]
+        """`session_search`, with which a model finds and reads the messages of any session."""
+        return [search_tool(self._index, lambda id: self.get_session(self._existing(id).id))]
 
     def _start_child(self, id: str, name: str, messages: Iterable[Message]) -> SessionInfo:
         parent = self.get(id)
