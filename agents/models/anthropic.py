@@ -25,6 +25,8 @@ API_VERSION = "2023-06-01"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 DEFAULT_MAX_TOKENS = 8192
 """For a model whose own limit is unknown. The API has no default."""
+CACHE_LOOKBACK_BLOCKS = 20
+"""How far before a mark the provider looks for a cached prompt."""
 
 _MAX_TOKENS_SINCE = {(4, 6): 128_000, (4, 5): 64_000, (4, 0): 32_000, (3, 5): 8192, (3, 0): 4096}
 _MAX_TOKENS_AFTER = {
@@ -73,6 +75,11 @@ class AnthropicModel(HttpModel):
         if schema := strict_schema(request.output_schema or {}, _NOT_IN_OUTPUT_SCHEMAS):
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         body = with_options(body | _tools(request, history) | _container(history), request.options)
+        # An app that sets marks of its own may need all four that are allowed.
+        if body.get("cache_control") and "cache_control" not in repr(
+            list(request.options.values())
+        ):
+            _mark_previous_request(messages, body["cache_control"])
         binds = version >= _BINDS_THINKING_SINCE or Fallback.DROP_STALE_THINKING in fallbacks
         may_ask, beta = binds and Fallback.NO_THINKING_BINDING not in fallbacks, None
         if may_ask and (thinking := _forgiving_thinking(body.get("thinking"), messages)):
@@ -92,6 +99,15 @@ def _max_tokens(request: ModelRequest, version: tuple[int, int], fallbacks: Fall
         case {"thinking": {"budget_tokens": int(budget)}}:
             return max(limit, budget + DEFAULT_MAX_TOKENS)
     return limit
+
+
+def _mark_previous_request(messages: list[Json], mark: Json) -> None:
+    """After a step with many calls, the mark at the end is too far from what was cached."""
+    answers = [index for index, each in enumerate(messages) if each["role"] == "assistant"]
+    if answers and answers[-1] > 0:
+        added = sum(len(each["content"]) for each in messages[answers[-1] :])
+        if added >= CACHE_LOOKBACK_BLOCKS:
+            messages[answers[-1] - 1]["content"][-1]["cache_control"] = mark
 
 
 def _forgiving_thinking(given: Any, messages: list[Json]) -> Json | None:

@@ -8,7 +8,7 @@ import msgspec
 
 from agentsrt.agents.models.calls import CallIds, OpenCall, shown
 from agentsrt.agents.models.draft import Json, decoded, json_text
-from agentsrt.agents.models.failures import parsed, provider_error
+from agentsrt.agents.models.failures import parsed, provider_error, window_was_full
 from agentsrt.agents.models.interface import (
     Finish,
     FinishReason,
@@ -87,6 +87,7 @@ class MessageReader:
         self.has_stop_reason = False
         self.has_ended = False
         self._stop_reason = ""
+        self._has_output = False
         self._container: str | None = None
         self._counts: dict[str, Any] = {}
         self._ids = CallIds(PROVIDER, random)
@@ -126,6 +127,8 @@ class MessageReader:
                 "Ask again, or make the schema simpler.",
                 "fatal",
             )
+        if self._stop_reason == "model_context_window_exceeded" and not self._has_output:
+            raise window_was_full()
         reason = _REASONS.get(self._stop_reason, "other")
         for call in (*self._stopped_calls, *self._open_calls.values()):
             if "caller" in (call.provider_data or {}).get(PROVIDER, {}):
@@ -136,6 +139,7 @@ class MessageReader:
         yield Finish(self._ids.settle(reason), self._usage(), is_paused)
 
     def _start(self, index: int, raw: Json) -> Iterator[ModelEvent]:
+        self._has_output |= raw.get("type") != "text"
         # The token limit stops a block too. Only what comes next shows that a call was whole.
         while self._stopped_calls:
             yield self._stopped_calls.pop(0).closed("tool-calls")
@@ -161,6 +165,7 @@ class MessageReader:
             block.add(piece)
             return
         if piece.text:
+            self._has_output = True
             yield Text(piece.text)
         if piece.thinking:
             yield Reasoning(piece.thinking)

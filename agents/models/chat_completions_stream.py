@@ -8,7 +8,7 @@ import msgspec
 
 from agentsrt.agents.models.calls import CallIds, OpenCall
 from agentsrt.agents.models.draft import decoded, json_text
-from agentsrt.agents.models.failures import provider_error
+from agentsrt.agents.models.failures import provider_error, window_was_full
 from agentsrt.agents.models.history import is_object
 from agentsrt.agents.models.interface import (
     Finish,
@@ -25,10 +25,11 @@ from agentsrt.agents.models.sse import ServerEvent
 
 Detail = dict[str, Any]
 
+_AT_WINDOWS_END = ("model_length", "model_context_window_exceeded")
 _REASONS: dict[str, FinishReason] = {
     "stop": "stop",
     "length": "length",
-    "model_length": "length",
+    **dict.fromkeys(_AT_WINDOWS_END, "length"),
     "tool_calls": "tool-calls",
     "function_call": "tool-calls",
     "content_filter": "content-filter",
@@ -110,6 +111,7 @@ class ChatCompletionReader:
         self._reasoning_field: str | None = None
         self._details: list[Detail] = []
         self._has_refused = False
+        self._has_output = False
         self._sources: dict[str, Source] = {}
 
     def feed(self, event: ServerEvent) -> Iterator[ModelEvent]:
@@ -145,6 +147,9 @@ class ChatCompletionReader:
         if delta := choice.delta:
             self._has_refused |= bool(delta.refusal)
             self._cite(delta.annotations)
+            self._has_output |= any(
+                (delta.content, delta.reasoning, delta.reasoning_content, delta.tool_calls)
+            )
             yield from self._reasoning(delta)
             if text := _text_of(delta):
                 yield from self._end_reasoning()
@@ -154,6 +159,8 @@ class ChatCompletionReader:
                 yield from self._fragment(fragment)
         if choice.finish_reason == "error":
             raise ModelError("It gave up on the answer without saying why.", "transient")
+        if choice.finish_reason in _AT_WINDOWS_END and not self._has_output:
+            raise window_was_full()
         if choice.finish_reason:
             self.has_stop_reason = True
             self._reason = _REASONS.get(choice.finish_reason, "other")

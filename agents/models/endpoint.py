@@ -27,11 +27,20 @@ CONNECT_TIMEOUT = 10
 MAX_RESPONSE_BYTES = 256 * 2**20
 MAX_ERROR_BYTES = 64 * 2**10
 MAX_ERROR_CHARS = 2000
+MIN_REFUSED_UPLOAD_BYTES = 2**20
+"""The lowest limit that gateways commonly set."""
 MIN_HEADER_SECRET_CHARS = 8
 """A shorter value of a header or a query parameter is a setting, such as a version."""
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _HEARTBEAT = re.compile(r'\s*\{\s*"type":\s*"(ping|keepalive)"')
+
+
+class UploadCutOff(ModelError):
+    """The other end hung up while a large request was being sent.
+
+    A gateway does that after it answers 413, and over TLS its answer is lost with the connection.
+    """
 
 
 class Endpoint:
@@ -95,12 +104,20 @@ class Endpoint:
             )
         # The client would time each read, which any keep-alive satisfies. Events are timed here.
         timeout = httpx2.Timeout(None, connect=min(self._timeout, CONNECT_TIMEOUT))
+        content, was_cut_off = _encode(draft.body), False
+
+        async def watch(event: str, info: Mapping[str, object]) -> None:
+            nonlocal was_cut_off
+            was_cut_off |= event.endswith("send_request_body.failed")
+
         try:
             async with AsyncExitStack() as stack:
                 client = ctx.http if ctx else await stack.enter_async_context(httpx2.AsyncClient())
                 request = client.build_request(
-                    "POST", url, content=_encode(draft.body), headers=headers, timeout=timeout
+                    "POST", url, content=content, headers=headers, timeout=timeout
                 )
+                if len(content) >= MIN_REFUSED_UPLOAD_BYTES:
+                    request.extensions["trace"] = watch
                 with trio.fail_after(self._timeout):
                     response = await client.send(request, stream=True)
                     stack.push_async_callback(response.aclose)
@@ -122,7 +139,10 @@ class Endpoint:
                             yield event
                             deadline = trio.current_time() + self._timeout
         except (httpx2.RequestError, trio.TooSlowError) as error:
-            raise ModelError(self._explain(error), "transient") from None
+            hung_up = was_cut_off and isinstance(error, httpx2.NetworkError | httpx2.ProtocolError)
+            raise (UploadCutOff if hung_up else ModelError)(
+                self._explain(error), "transient"
+            ) from None
 
     def _explain(self, error: Exception) -> str:
         import httpx2

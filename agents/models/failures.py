@@ -43,6 +43,11 @@ def provider_error(payload: Any, status: int | None = None) -> ModelError:
     return error
 
 
+def window_was_full() -> ModelError:
+    """For a stop at the end of the context window, with nothing said before it."""
+    return ModelError("The prompt left no room for an answer.", "context_overflow")
+
+
 def parsed(body: str) -> Any:
     """JSON if it is JSON, or else the text itself."""
     try:

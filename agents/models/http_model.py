@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from agentsrt.agents.models.characters import WholeCharacters
 from agentsrt.agents.models.draft import Draft, Reader
 from agentsrt.agents.models.echo import EchoFilter
-from agentsrt.agents.models.endpoint import Endpoint
+from agentsrt.agents.models.endpoint import Endpoint, UploadCutOff
 from agentsrt.agents.models.failures import parsed, provider_error
 from agentsrt.agents.models.fallbacks import Fallbacks
 from agentsrt.agents.models.interface import ModelError, ModelEvent, ModelRequest
@@ -32,6 +32,8 @@ DEFAULT_TIMEOUT = 300
 """Some reasoning models think for minutes before they send anything."""
 MAX_DRAIN_TIME = 0.25
 MAX_MODELS_REMEMBERED = 1024
+MAX_CUT_OFF_UPLOADS = 3
+"""In a row. Fewer may be the network's fault."""
 
 _known = trio.lowlevel.RunVar[LRUCache[Hashable, tuple[Pacer, Lessons]]]("agentsrt.known_models")
 """Apps make a model for each agent or turn, so what is learned of one is kept for all."""
@@ -97,7 +99,7 @@ class HttpModel(ABC):
         pacer, lessons = self._shared()
         retries = Retries(self._max_retries, pacer, random)
         negotiation = Negotiation(request, self._draft, lessons, ctx.id if ctx else None)
-        has_output = False
+        has_output, cut_off_uploads = False, 0
         # Each pass spends a retry or a fallback, and both run out.
         while True:
             if not await retries.take_turn():
@@ -113,6 +115,10 @@ class HttpModel(ABC):
                 return
             except ModelError as caught:
                 raw = caught
+            cut_off_uploads = cut_off_uploads + 1 if isinstance(raw, UploadCutOff) else 0
+            if cut_off_uploads == MAX_CUT_OFF_UPLOADS:
+                message = "It hangs up during the upload. Most likely the request is too large."
+                raw = ModelError(message, "context_overflow")
             # Raised out here, so that the error with the secrets in it is not its context.
             error = self._endpoint.described(raw, self.name)
             if not has_output and negotiation.fall_back(raw):
