@@ -3,10 +3,10 @@
 import difflib
 import re
 
+from agentsrt.think.workspace.alignment import common_runs
 from agentsrt.think.workspace.files import WorkspaceError
 
 MAX_DIFF_LINES = 10_000
-MAX_STEPS = 200_000
 CONTEXT_LINES = 3
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -35,51 +35,11 @@ def unified_diff(old: str, new: str, old_name: str, new_name: str) -> str:
 class _Matcher(difflib.SequenceMatcher[str]):
     def __init__(self, a: list[str], b: list[str]) -> None:
         super().__init__()
-        self._blocks = [difflib.Match(*each) for each in _common_runs(a, b) if each[2]]
+        self._blocks = [difflib.Match(*each) for each in common_runs(a, b) if each[2]]
         self._blocks.append(difflib.Match(len(a), len(b), 0))
 
     def get_matching_blocks(self) -> list[difflib.Match]:
         return self._blocks
-
-
-def _common_runs(a: list[str], b: list[str]) -> list[tuple[int, int, int]]:
-    """Myers's algorithm. Out of steps, it keeps the common ends: still right, only longer."""
-    # For each diagonal: how far into `a` it has got, and the runs on the way, newest first.
-    furthest: dict[int, tuple[int, _Trail]] = {1: (0, None)}
-    steps = edits = 0
-    while steps < MAX_STEPS:
-        for k in range(-edits, edits + 1, 2):
-            inserts = k == -edits or (k != edits and furthest[k - 1][0] < furthest[k + 1][0])
-            start, trail = furthest[k + 1 if inserts else k - 1]
-            x = start = start + (not inserts)
-            while x < len(a) and x - k < len(b) and a[x] == b[x - k]:
-                x += 1
-            if x > start:
-                trail = ((start, start - k, x - start), trail)
-            if x >= len(a) and x - k >= len(b):
-                return _oldest_first(trail)
-            furthest[k] = (x, trail)
-            steps += 1 + x - start
-        edits += 1
-    head = _common_start(a, b)
-    tail = _common_start(a[head:][::-1], b[head:][::-1])
-    return [(0, 0, head), (len(a) - tail, len(b) - tail, tail)]
-
-
-_Trail = tuple[tuple[int, int, int], "_Trail"] | None
-
-
-def _oldest_first(trail: _Trail) -> list[tuple[int, int, int]]:
-    runs = []
-    while trail is not None:
-        run, trail = trail
-        runs.append(run)
-    return runs[::-1]
-
-
-def _common_start(a: list[str], b: list[str]) -> int:
-    shorter = min(len(a), len(b))
-    return next((at for at in range(shorter) if a[at] != b[at]), shorter)
 
 
 def _span(start: int, end: int) -> str:

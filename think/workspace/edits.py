@@ -1,17 +1,16 @@
 """Planned edits: see what would change, then change all of it or none."""
 
-import dataclasses
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
 import trio
 
-from agentsrt.agents import wire
 from agentsrt.runtime.aio.crossing import any_library, calls_into
-from agentsrt.think.workspace import json_files, paths
+from agentsrt.think.workspace import json_layout, paths
 from agentsrt.think.workspace.diffs import unified_diff
 from agentsrt.think.workspace.files import Files, WorkspaceError, check_size, missing
+from agentsrt.think.workspace.rewrites import FOR_PROGRAMS, Keeping
 from agentsrt.think.workspace.search import Search, SearchOptions
 from agentsrt.think.workspace.swaps import Swap, check_unchanged, fingerprint, swap
 from agentsrt.think.workspace.text import MAX_TEXT_BYTES, Text, decode, load, require_text
@@ -20,7 +19,6 @@ T = TypeVar("T")
 
 MAX_EDITS = 1000
 MAX_PLAN_BYTES = 24 * 1024 * 1024
-MAX_ATTEMPTS = 32
 
 
 class _Instruction(msgspec.Struct, frozen=True, tag_field="kind", forbid_unknown_fields=True):
@@ -74,6 +72,12 @@ class AppliedEdits(msgspec.Struct, frozen=True):
 @any_library
 async def plan_edits(files: Files, instructions: Sequence[Mapping[str, Any]]) -> EditPlan:
     """Writes nothing. Each instruction sees what those before it did."""
+    return await planned(files, instructions, FOR_PROGRAMS)
+
+
+async def planned(
+    files: Files, instructions: Sequence[Mapping[str, Any]], keeping: Keeping
+) -> EditPlan:
     draft = Draft(files)
     for each in shaped(instructions, list[Instruction]):
         before = await draft.read(each.path)
@@ -81,11 +85,12 @@ async def plan_edits(files: Files, instructions: Sequence[Mapping[str, Any]]) ->
             if before is None:
                 raise missing(each.path)
             search = Search(each.search, each.options)
-            text, _ = await search.replace(require_text(each.path, before), each.replacement)
+            old = require_text(each.path, before)
+            text, _ = await keeping.replaced(each.path, old, search, each.replacement)
         elif isinstance(each, Write):
-            text = _style_of(before).rewritten(each.content)
+            text = keeping.rewritten(each.path, _style_of(before), each.content)
         else:
-            text = json_files.holding(_style_of(before), each.value)
+            text = json_layout.holding(_style_of(before), each.value)
         await draft.write(each.path, text, each)
     return EditPlan(draft.edits, draft.total_changed, len(draft.edits))
 
@@ -103,7 +108,7 @@ async def apply_edit_plan(
     for each in shaped(plan, EditPlan).edits:
         before = await draft.read(each.path)
         check_unchanged(each.path, each.based_on, before)
-        text = dataclasses.replace(_style_of(before), saved=wire.well_formed(each.content))
+        text = _style_of(before).rewritten(each.content, own_line_ends=True)
         await draft.write(each.path, text, each.instruction)
     return await draft.apply(dry_run, rollback_on_error)
 
@@ -117,28 +122,15 @@ async def apply_edits(
     rollback_on_error: bool = True,
 ) -> AppliedEdits:
     """Write each `{path, content}`."""
+    return await (await drafted(files, edits, FOR_PROGRAMS)).apply(dry_run, rollback_on_error)
+
+
+async def drafted(files: Files, edits: Sequence[Mapping[str, str]], keeping: Keeping) -> "Draft":
     draft = Draft(files)
     for each in shaped(edits, list[_Content]):
-        await draft.write(each.path, _style_of(await draft.read(each.path)).rewritten(each.content))
-    return await draft.apply(dry_run, rollback_on_error)
-
-
-async def rewrite(
-    files: Files, path: str, change: Callable[[Text], Awaitable[tuple[Text, T]]]
-) -> T:
-    """Change one file. If someone else writes it meanwhile, start again from theirs."""
-    for _ in range(MAX_ATTEMPTS):
-        before = await load(files, path)
-        text, result = await change(require_text(path, before))
-        try:
-            if (after := text.encode()) != before:
-                await swap(files, [Swap(path, fingerprint(before), after)])
-        except WorkspaceError as error:
-            if error.code != "ESTALE":
-                raise
-        else:
-            return result
-    raise WorkspaceError(f"EBUSY: others keep changing {path}. Try again later.")
+        old = _style_of(await draft.read(each.path))
+        await draft.write(each.path, keeping.rewritten(each.path, old, each.content))
+    return draft
 
 
 def shaped(value: object, shape: type[T]) -> T:
@@ -186,7 +178,10 @@ class Draft:
         try:
             diff = unified_diff(_style_of(before).raw, text.raw, path, path)
         except WorkspaceError:
-            diff = f"{path} has too many lines for a diff.\n"
+            diff = (
+                f"{path} has too many lines for a diff, so none is shown. "
+                "Compare its content before and after instead.\n"
+            )
         based_on = fingerprint(before)
         self.edits.append(Edit(path, before != after, text.raw, diff, based_on, instruction))
         if before != after:

@@ -1,6 +1,5 @@
 """JSON in files, and paths into it such as `.users[0].name`."""
 
-import json
 import re
 from typing import Any, Literal
 
@@ -13,7 +12,6 @@ from agentsrt.think.workspace.text import Text
 MAX_DEPTH = 100
 
 _STEP = re.compile(r'\[(-?\d{1,18})\]|\["([^"]*)"\]|(?:^|\.)([^.\[\]]+)|\.(?=\[)')
-_INDENT = re.compile(r"\n([ \t]{1,8})[^ \t\n]")
 
 
 class JsonUpdate(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -29,17 +27,6 @@ def parse(path: str, text: Text) -> Any:
     except (ValueError, TypeError) as error:
         raise WorkspaceError(f"EINVAL: {path} is not usable JSON: {error}") from None
     return value
-
-
-def holding(text: Text, value: Any) -> Text:
-    """`text` with `value` as its content, indented as it was."""
-    indent = found[1] if (found := _INDENT.search(text.plain)) else "  "
-    try:
-        wire.check_depth(value, "The value", MAX_DEPTH)
-        content = json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False)
-    except (ValueError, TypeError) as error:
-        raise WorkspaceError(f"EINVAL: the value cannot be written as JSON: {error}") from None
-    return text.rewritten(content + "\n")
 
 
 def query(value: Any, path: str) -> Any:

@@ -8,17 +8,25 @@ from typing import Any, Literal
 import msgspec
 
 from agentsrt.runtime.aio.crossing import calls_into
-from agentsrt.think.workspace import json_files, mime, surveys
+from agentsrt.think.workspace import json_files, json_layout, mime, surveys
 from agentsrt.think.workspace.diffs import unified_diff
 from agentsrt.think.workspace.edits import (
     Draft,
     apply_edit_plan,
-    apply_edits,
+    drafted,
     plan_edits,
-    rewrite,
+    planned,
     shaped,
 )
 from agentsrt.think.workspace.files import MAX_FILE_BYTES, Files, WorkspaceError
+from agentsrt.think.workspace.rewrites import (
+    AsGiven,
+    Keeping,
+    Layout,
+    append_text,
+    rewrite,
+    write_text,
+)
 from agentsrt.think.workspace.search import Search, SearchOptions
 from agentsrt.think.workspace.text import MAX_TEXT_BYTES, Text, decode, load, load_text
 
@@ -70,9 +78,15 @@ class _State:
         """Any file's bytes, in base64."""
         return base64.b64encode(await load(self._files, path)).decode()
 
-    async def write_file(self, path: str, content: str) -> None:
-        """Create or replace a file, and create its folders."""
-        await self._files.write_file(path, content)
+    async def write_file(
+        self, path: str, content: str, as_given: list[AsGiven] | None = None
+    ) -> dict[str, Any]:
+        """Create or replace a file, and create its folders: {path, bytes_written, lines, note?}.
+
+        Here and in the other functions, a file that exists keeps its style of indentation, its
+        line ends (the final newline too) and its encoding, except those named in as_given.
+        """
+        return await write_text(self._files, path, content, as_given or ())
 
     async def write_file_base64(self, path: str, content: str) -> None:
         """Write bytes that are given in base64."""
@@ -82,9 +96,11 @@ class _State:
             raise WorkspaceError(f"EINVAL: the content is not base64: {error}.") from None
         await self._files.write_file_bytes(path, data)
 
-    async def append_file(self, path: str, content: str) -> None:
+    async def append_file(
+        self, path: str, content: str, as_given: list[AsGiven] | None = None
+    ) -> None:
         """Add to the end of a file, which need not exist."""
-        await self._files.append_file(path, content)
+        await append_text(self._files, path, content, as_given or ())
 
     async def exists(self, path: str) -> bool:
         """Whether anything is at the path."""
@@ -103,9 +119,9 @@ class _State:
     async def read_dir(
         self, path: str = "/", limit: int = 1000, offset: int = 0
     ) -> list[dict[str, Any]]:
-        """A folder's entries, each as stat gives it."""
-        found = await self._files.read_dir(path, limit, offset)
-        return [msgspec.structs.asdict(each) for each in found]
+        """A folder's entries, each as stat gives it. If more follow, the last has next_offset."""
+        found = await self._files.read_dir(path, limit + (limit > 0), offset)
+        return _page([msgspec.structs.asdict(each) for each in found], limit, offset)
 
     async def glob(self, pattern: str) -> list[str]:
         """The paths that match a glob such as **/*.{md,txt}."""
@@ -140,7 +156,7 @@ class _State:
         return json_files.parse(path, await load_text(self._files, path))
 
     async def write_json(self, path: str, value: Any) -> None:
-        """Write a value as indented JSON."""
+        """Write a value as JSON, laid out as the file was, or else indented."""
         plan = await plan_edits(self._files, [{"kind": "writeJson", "path": path, "value": value}])
         await apply_edit_plan(self._files, plan)
 
@@ -156,7 +172,7 @@ class _State:
             value = json_files.parse(path, text)
             for each in updates:
                 value = json_files.updated(value, each)
-            return json_files.holding(text, value), value
+            return json_layout.holding(text, value), value
 
         return await rewrite(self._files, path, change)
 
@@ -181,7 +197,10 @@ class _State:
         ]
 
     async def walk_tree(self, path: str = "/", max_depth: int = 20) -> dict[str, Any]:
-        """A folder as nested {path, name, type, size, children}, at most 20 deep."""
+        """A folder as nested {path, name, type, size, children}, at most 20 deep.
+
+        A folder whose children are left out has truncated: walk that one next.
+        """
         return await surveys.nested(self._files, path, max_depth)
 
     async def summarize_tree(self, path: str = "/") -> dict[str, int]:
@@ -196,11 +215,16 @@ class _State:
         case_sensitive: bool = True,
         whole_word: bool = False,
         context_lines: int = 0,
+        offset: int = 0,
     ) -> list[dict[str, Any]]:
-        """A file's first 1000 matching lines, each {line, column, text, before, after}."""
-        search = Search(query, SearchOptions(regex, case_sensitive, whole_word))
-        text = await load_text(self._files, path)
-        return list(_plain(await search.in_text(text.plain, MAX_MATCHES, context_lines)))
+        """Up to 1000 matching lines, each {line, column, text, before, after}.
+
+        If more follow, the last has next_offset. Context is at most 10 lines.
+        """
+        search = Search(query, SearchOptions(regex, case_sensitive, whole_word), any_space=True)
+        text, offset = await load_text(self._files, path), max(offset, 0)
+        hits = await search.in_text(text.plain, MAX_MATCHES + 1, context_lines, offset)
+        return _page(_plain(hits), MAX_MATCHES, offset)
 
     async def search_files(
         self,
@@ -210,10 +234,18 @@ class _State:
         case_sensitive: bool = True,
         whole_word: bool = False,
         context_lines: int = 0,
+        offset: int = 0,
     ) -> dict[str, Any]:
-        """search_text over a glob: {hits: {path: lines}, too_large: paths, truncated}."""
-        search = Search(query, SearchOptions(regex, case_sensitive, whole_word))
-        return dict(_plain(await search.in_files(self._files, pattern, MAX_MATCHES, context_lines)))
+        """search_text over a glob: {hits: {path: lines}, truncated, next_offset?}.
+
+        It lists the paths that it skipped in too_large, symlinks (use search_text) and binary.
+        Those in encoding_guessed may have been misread.
+        """
+        search = Search(query, SearchOptions(regex, case_sensitive, whole_word), any_space=True)
+        offset = max(offset, 0)
+        found = await search.in_files(self._files, pattern, MAX_MATCHES, context_lines, offset)
+        rest = {"truncated": True, "next_offset": offset + MAX_MATCHES} if found.truncated else {}
+        return rest | dict(_plain(found))
 
     async def replace_in_file(
         self,
@@ -223,10 +255,14 @@ class _State:
         regex: bool = False,
         case_sensitive: bool = True,
         whole_word: bool = False,
+        as_given: list[Layout] | None = None,
     ) -> dict[str, int]:
         r"""Replace every match, and give {replaced}. With regex, \1 is a group."""
         finder = Search(search, SearchOptions(regex, case_sensitive, whole_word))
-        count = await rewrite(self._files, path, lambda text: finder.replace(text, replacement))
+        keeping = Keeping.all_but(as_given or ())
+        count = await rewrite(
+            self._files, path, lambda text: keeping.replaced(path, text, finder, replacement)
+        )
         return {"replaced": count}
 
     async def replace_in_files(
@@ -238,23 +274,36 @@ class _State:
         case_sensitive: bool = True,
         whole_word: bool = False,
         dry_run: bool = False,
+        as_given: list[Layout] | None = None,
     ) -> dict[str, Any]:
-        """Replace over a glob, all or nothing: {files: [{path, replaced, diff}], too_large}."""
+        """Replace over a glob, all or nothing: {files: [{path, replaced, diff}]}.
+
+        It lists the paths that it skipped in too_large, symlinks and binary.
+        """
         finder = Search(search, SearchOptions(regex, case_sensitive, whole_word))
-        draft = Draft(self._files)
-        found = [each for each in await self._files.glob(pattern) if each.type == "file"]
-        changed = []
+        draft, keeping = Draft(self._files), Keeping.all_but(as_given or ())
+        entries = await self._files.glob(pattern)
+        found = [each for each in entries if each.type == "file"]
+        changed, binary = [], []
         for path in (each.path for each in found if each.size <= MAX_TEXT_BYTES):
-            text = decode(await draft.read(path) or b"")
-            new, count = await finder.replace(text, replacement) if text else (Text(), 0)
+            new, count = Text(), 0
+            if (text := decode(await draft.read(path) or b"")) is None:
+                binary.append(path)
+            else:
+                new, count = await keeping.replaced(path, text, finder, replacement)
             if count:
                 await draft.write(path, new)
                 changed.append({"path": path, "replaced": count, "diff": draft.edits[-1].diff})
             else:
                 await draft.forget(path)
         await draft.apply(dry_run, rollback_on_error=True)
-        too_large = [each.path for each in found if each.size > MAX_TEXT_BYTES]
-        return {"dry_run": dry_run, "files": changed, "too_large": too_large}
+        return {
+            "dry_run": dry_run,
+            "too_large": [each.path for each in found if each.size > MAX_TEXT_BYTES],
+            "symlinks": [each.path for each in entries if each.type == "symlink"],
+            "binary": binary,
+            "files": changed,
+        }
 
     async def diff(self, path_a: str, path_b: str) -> str:
         """A unified diff of two files."""
@@ -285,13 +334,16 @@ class _State:
             "line_end": text.line_end if text else None,
         }
 
-    async def plan_edits(self, instructions: list[dict[str, Any]]) -> dict[str, Any]:
+    async def plan_edits(
+        self, instructions: list[dict[str, Any]], as_given: list[Layout] | None = None
+    ) -> dict[str, Any]:
         """Preview edits, writing nothing: {edits: [{path, changed, content, diff}], total_changed}.
 
         An instruction is {kind: "write", path, content}, {kind: "writeJson", path, value} or
         {kind: "replace", path, search, replacement, options?: {regex, case_sensitive, whole_word}}.
         """
-        return dict(_plain(await plan_edits(self._files, instructions)))
+        keeping = Keeping.all_but(as_given or ())
+        return dict(_plain(await planned(self._files, instructions, keeping)))
 
     async def apply_edit_plan(
         self, plan: dict[str, Any], dry_run: bool = False, rollback_on_error: bool = True
@@ -303,10 +355,18 @@ class _State:
         return dict(_plain(applied))
 
     async def apply_edits(
-        self, edits: list[dict[str, str]], dry_run: bool = False, rollback_on_error: bool = True
+        self,
+        edits: list[dict[str, str]],
+        dry_run: bool = False,
+        rollback_on_error: bool = True,
+        as_given: list[Layout] | None = None,
     ) -> dict[str, Any]:
         """Write each {path, content}, all or nothing."""
-        applied = await apply_edits(
-            self._files, edits, dry_run=dry_run, rollback_on_error=rollback_on_error
-        )
-        return dict(_plain(applied))
+        draft = await drafted(self._files, edits, Keeping.all_but(as_given or ()))
+        return dict(_plain(await draft.apply(dry_run, rollback_on_error)))
+
+
+def _page(items: list[dict[str, Any]], limit: int, offset: int) -> list[dict[str, Any]]:
+    if len(items) > limit > 0:
+        items[limit - 1]["next_offset"] = offset + limit
+    return items[:limit]

@@ -1,6 +1,7 @@
 """Searching and replacing with patterns that a model wrote, and that may never finish."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
@@ -12,7 +13,8 @@ import trio
 from agentsrt.runtime.foreign import run_blocking
 from agentsrt.think.workspace.effort import SLICE_SECONDS, Effort, too_slow
 from agentsrt.think.workspace.files import MAX_FILE_BYTES, Files, WorkspaceError, check_size
-from agentsrt.think.workspace.text import Text, decode, lines_of, plain
+from agentsrt.think.workspace.pages import shortened
+from agentsrt.think.workspace.text import ACCENT, MAX_TEXT_BYTES, Text, decode, lines_of, plain
 
 T = TypeVar("T")
 
@@ -29,9 +31,14 @@ MAX_REPLACEMENTS = 100_000
 MAX_INLINE_REPLACEMENTS = 500
 MAX_SEARCHED_BYTES = 1024 * 1024
 MAX_CONTEXT_LINES = 10
-MAX_LINE_LENGTH = 2000
 
 _REPEAT = re.compile(r"(\))?(?:\+|\{(\d+))")
+_PATTERN_PIECE = (
+    r"(?s)(?P<space>\\? )"
+    r"|\\[NpPg][{<][^}>]*.|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]"  # Escapes and sets.
+    r"|\(\?(?:#[^)]*|(?:P[<=>]|[<&(])\w+)"  # Comments and names of groups.
+    rf"|(?P<letter>\w{ACCENT}*)"
+)
 _VERBOSE = re.compile(r"\(\?[\w^]*x[\w-]*[:)]")
 
 
@@ -52,47 +59,82 @@ class Hit(msgspec.Struct, frozen=True):
 class Found(msgspec.Struct):
     hits: dict[str, list[Hit]] = {}
     too_large: list[str] = []
+    binary: list[str] = []
+    symlinks: list[str] = []
+    encoding_guessed: list[str] = []
+    files_searched: int = 0
     truncated: bool = False
 
 
 class Search:
     """One pattern, and one budget of time for all its uses."""
 
-    def __init__(self, query: str, options: SearchOptions) -> None:
+    def __init__(self, query: str, options: SearchOptions, *, any_space: bool = False) -> None:
+        """With `any_space`, a space also matches a no-break space."""
+        self._query = query
         self._options = options
-        self._pattern = _compile(query, options)
+        self._pattern = _compile(query, options, any_space)
         self._effort = Effort()
 
-    async def in_text(self, text: str, limit: int, context_lines: int = 0) -> list[Hit]:
-        """The first `limit` lines that match."""
+    async def in_text(
+        self, text: str, limit: int, context_lines: int = 0, skip: int = 0
+    ) -> list[Hit]:
+        """Up to `limit` lines that match, after the first `skip`."""
+        return (await self._hits(text, limit, context_lines, skip))[0]
+
+    async def _hits(
+        self, text: str, limit: int, context_lines: int, skip: int
+    ) -> tuple[list[Hit], int]:
+        """Also gives how many are still to be skipped."""
         context = max(0, min(context_lines, MAX_CONTEXT_LINES))
         lines = lines_of(text)
         hits: list[Hit] = []
+
+        def shown(start: int, end: int) -> list[str]:
+            return [shortened(lines[at], at + 1) for at in range(max(0, start), end)]
+
         self._effort.resume()
         for index, line in enumerate(lines):
             if len(hits) >= limit:
                 break
-            if match := await self._bounded(self._pattern.search, line):
-                before = [shortened(each) for each in lines[max(0, index - context) : index]]
-                after = [shortened(each) for each in lines[index + 1 : index + 1 + context]]
-                shown = shortened(line, match.start())
-                hits.append(Hit(index + 1, match.start() + 1, shown, before, after))
+            if not (match := await self._bounded(self._pattern.search, line)):
+                continue
+            if skip > 0:
+                skip -= 1
+                continue
+            number, at = index + 1, match.start()
+            before = shown(index - context, index)
+            after = shown(number, min(len(lines), number + context))
+            hits.append(Hit(number, at + 1, shortened(line, number, at), before, after))
         self._effort.note()
-        return hits
+        return hits, skip
 
-    async def in_files(self, files: Files, glob: str, limit: int, context_lines: int = 0) -> Found:
-        """Binary files are passed over."""
-        found = Found()
-        for info in await files.glob(glob):
+    async def in_files(
+        self, files: Files, glob: str, limit: int, context_lines: int = 0, skip: int = 0
+    ) -> Found:
+        """Lists what it passes over. A file that is named alone may be as large as any text."""
+        found, largest = Found(), MAX_SEARCHED_BYTES
+        if "*" not in glob and (named := await files.stat(glob)) and named.type == "file":
+            entries, largest = [named], MAX_TEXT_BYTES
+        else:
+            entries = await files.glob(glob)
+        for info in entries:
+            if info.type == "symlink":
+                found.symlinks.append(info.path)
             if info.type != "file":
                 continue
-            if info.size > MAX_SEARCHED_BYTES:
+            if info.size > largest:
                 found.too_large.append(info.path)
                 continue
             await trio.lowlevel.checkpoint()
             if (text := decode(await files.read_file_bytes(info.path) or b"")) is None:
+                found.binary.append(info.path)
                 continue
-            hits = await self.in_text(text.plain, limit + 1, context_lines)
+            found.files_searched += 1
+            # ASCII is the same in every code page, so a wrong one hides no match for it.
+            if text.is_guessed and not (text.encoding == "cp1252" and self._query.isascii()):
+                found.encoding_guessed.append(info.path)
+            hits, skip = await self._hits(text.plain, limit + 1, context_lines, skip)
             if hits[:limit]:
                 found.hits[info.path] = hits[:limit]
             if (limit := limit - len(hits)) < 0:
@@ -113,6 +155,19 @@ class Search:
         if len(matches) > MAX_INLINE_REPLACEMENTS:
             return await run_blocking(text.spliced, splices), len(matches)
         return text.spliced(splices) if matches else text, len(matches)
+
+    async def misses_line_ends(self, old: Text, new: Text, count: int, replacement: str) -> bool:
+        """Whether a replacement was aimed at carriage returns, which a search sees as `\\n`."""
+        spellings = ("\r", r"\r") if self._options.regex else ("\r",)
+        if not any(each in self._query or each in replacement for each in spellings):
+            return False
+        if not count:
+            self._effort.resume()
+            return bool(await self._bounded(self._pattern.search, old.raw))
+        # Taking out each "\r" would otherwise join all the lines.
+        is_half = not self._options.regex and "\r" in self._query.replace("\r\n", "")
+        is_futile = new == old and replacement != self._query
+        return is_futile or (is_half and "\r" not in old.line_ends)
 
     def _all_matches(self, text: str, **limits: Any) -> list[Any]:
         return list(islice(self._pattern.finditer(text, **limits), MAX_REPLACEMENTS + 1))
@@ -146,16 +201,7 @@ class Search:
             raise too_slow() from None
 
 
-def shortened(line: str, keep: int = 0) -> str:
-    """Cut to `MAX_LINE_LENGTH`, with the character at `keep` still in view."""
-    if len(line) <= MAX_LINE_LENGTH:
-        return line
-    start = 0 if keep < MAX_LINE_LENGTH // 2 else keep - MAX_LINE_LENGTH // 2
-    end = start + MAX_LINE_LENGTH
-    return "[truncated] ..." * (start > 0) + line[start:end] + "... [truncated]" * (end < len(line))
-
-
-def _compile(query: str, options: SearchOptions) -> Any:
+def _compile(query: str, options: SearchOptions, any_space: bool) -> Any:
     import regex
 
     if not query:
@@ -165,6 +211,8 @@ def _compile(query: str, options: SearchOptions) -> Any:
     if options.regex:
         _check_affordable(query)
     source = query if options.regex else _escaped(plain(query))
+    if len(query) <= MAX_PATTERN_LENGTH:
+        source = _however_stored(source, any_space)
     flags = regex.MULTILINE | (0 if options.case_sensitive else regex.IGNORECASE)
     try:
         source = rf"(?<!\w)(?:{source})(?!\w)" if options.whole_word else source
@@ -174,6 +222,22 @@ def _compile(query: str, options: SearchOptions) -> Any:
             f"EINVAL: this is not a valid regular expression ({error}). "
             "Escape its special characters, or search for it as plain text."
         ) from None
+
+
+def _however_stored(pattern: str, any_space: bool) -> str:
+    """Lets each letter match with its accent apart, as macOS stores it, or joined."""
+    import regex
+
+    def widened(found: Any) -> str:
+        if found["space"]:
+            return "[ \u00a0\u202f]" if any_space else str(found[0])
+        letter = found["letter"] or ""
+        forms = {letter, *(unicodedata.normalize(form, letter) for form in ("NFC", "NFD"))}
+        if len(forms) == 1:
+            return str(found[0])
+        return f"(?:(?:{'|'.join(map(regex.escape, sorted(forms)))})(?!{ACCENT}))"
+
+    return str(regex.sub(_PATTERN_PIECE, widened, pattern))
 
 
 def _escaped(text: str) -> str:

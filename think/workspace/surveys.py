@@ -30,9 +30,14 @@ async def below(
 async def nested(files: Files, path: str, max_depth: int) -> dict[str, Any]:
     folder = await _folder(files, path)
     nodes = {folder.path.rstrip("/"): (root := _node(folder))}
-    for each in await below(files, folder.path, min(max_depth, MAX_NESTING)):
-        nodes[each.path] = _node(each)
-        nodes[each.path.rpartition("/")[0]].setdefault("children", []).append(nodes[each.path])
+    deepest = max(0, min(max_depth, MAX_NESTING))
+    for each in await below(files, folder.path, deepest + 1):
+        parent = nodes[each.path.rpartition("/")[0]]
+        if _depth(each.path, folder.path) > deepest:
+            parent["truncated"] = True
+        else:
+            nodes[each.path] = _node(each)
+            parent.setdefault("children", []).append(nodes[each.path])
     return root
 
 

@@ -86,7 +86,7 @@ async def test_an_edit_needs_exactly_one_place(agent):
     assert "2 times" in (await edit("aa", "b"))["error"]
     assert "not in the file" in (await edit("z", "b"))["error"]
     assert (await edit("x = 1", r"x = \1"))["fuzzy_match"]
-    assert await agent.workspace.read_file("a") == "aaa\n\t x = \\1   # why\n"
+    assert await agent.workspace.read_file("a") == "aaa\n\t x  =\t\\1   # why\n"
 
 
 @in_agent
