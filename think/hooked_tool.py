@@ -12,10 +12,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace as replace_fields
+
+from agentsrt.agents.models.interface import ToolSpec
 from agentsrt.agents.tools.full_input import CHANGED, for_reading, spelled_out
 from agentsrt.agents.tools.running_call import current_tool_call
 from agentsrt.agents.tools.tool import Input, Judged, Tool
-from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.think.hooks import ToolCallContext, ToolCallResult, ToolDecision
 
 if TYPE_CHECKING:
@@ -41,6 +43,12 @@ class HookedTool(Tool):
 
     async def run(self, input: Input) -> Any:
         return await self._observed(self._context(input), input, self._observers.apps_decision)
+
+    def _spec(self) -> ToolSpec:
+        return replace_fields(self._tool._spec(), name=self.name, description=self.description)
+
+    def _check_call(self, input: Input) -> None:
+        self._tool._check_call(input)
 
     def _checked(self, input: Input) -> Input:
         return self._tool._checked(input)
@@ -103,7 +111,7 @@ class HookedTool(Tool):
                 # The hook may have written, or outlived its instance.
                 await self._ctx.storage.sync()
                 given = input if decision.value is None else decision.value
-                output = await call_app(self._tool.run, given)
+                output = await self._tool._run_apps_input(given)
         except Exception as error:
             await self._report(call, began, success=False, error=error)
             raise

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from pydantic_ai import RunContext
+from pydantic_ai import RunContext, ToolFailed
 from pydantic_core import to_jsonable_python
 
 from agentsrt.agents import wire
+from agentsrt.agents.tools.unknown_arguments import check_known
+from agentsrt.runtime.errors import CopyError
 
 Arguments = dict[str, Any]
 
@@ -20,6 +22,16 @@ def validated(ctx: RunContext[Any], tool: str, input: Arguments) -> Arguments:
         wire.to_json(input), context=ctx.validation_context
     )
     return arguments
+
+
+def check_known_arguments(schema: dict[str, Any], given: Arguments, arguments: Arguments) -> None:
+    """pydantic-ai refuses an unknown parameter, but not an unknown field of a model or a schema."""
+    is_flat = len(arguments) == 1 and not arguments.keys() & schema.get("properties", {}).keys()
+    try:
+        check_known(given, schema, next(iter(arguments.values())) if is_flat else arguments)
+    except CopyError as error:
+        # A `ModelRetry` would fail the turn for a client tool, which has no retries.
+        raise ToolFailed(str(error)) from None
 
 
 def shown(ctx: RunContext[Any], tool: str, arguments: Arguments, given: Arguments) -> Arguments:

@@ -39,7 +39,7 @@ from agentsrt.agents.models.interface import (
     ToolCall,
     ToolSpec,
 )
-from agentsrt.agents.pydantic_ai.arguments import Arguments, shown, validated
+from agentsrt.agents.pydantic_ai.arguments import Arguments, check_known_arguments, shown, validated
 from agentsrt.agents.pydantic_ai.messages import ResponseReader
 from agentsrt.agents.pydantic_ai.model import as_model_errors, script_for
 from agentsrt.agents.tools.full_input import CHANGED, says_the_same
@@ -134,6 +134,8 @@ class _Validated(AbstractCapability[Any]):
 class _Durable(AbstractCapability[Any]):
     turn: Turn
     seen: _Validated
+    given: dict[str, Arguments] = field(default_factory=dict)
+    """By call id, what is being validated. An app's hook may have mended the model's input."""
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")  # No hook may come between it and a tool.
@@ -143,6 +145,31 @@ class _Durable(AbstractCapability[Any]):
     ) -> list[ToolDefinition]:
         self.turn.offered({each.name for each in tool_defs if each.kind == "unapproved"})
         return tool_defs
+
+    async def before_tool_validate(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: theirs.ToolCallPart,
+        tool_def: ToolDefinition,
+        args: str | Arguments,
+    ) -> str | Arguments:
+        # Only the model's own keys, since a hook may add one for every tool alike.
+        models = as_object(call.args)
+        self.given[call.tool_call_id] = {k: v for k, v in as_object(args).items() if k in models}
+        return args
+
+    async def after_tool_validate(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: theirs.ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Arguments,
+    ) -> Arguments:
+        given = self.given.pop(call.tool_call_id, {})
+        check_known_arguments(tool_def.parameters_json_schema, given, args)
+        return args
 
     async def before_tool_execute(
         self,

@@ -95,11 +95,12 @@ class Inputs:
         return full
 
     def schema(self, described: dict[str, str]) -> dict[str, Any]:
-        whole = schema_of(self._shape)
+        whole = schema_of(self._shape, shows_ignored_extras=True)
         definitions = whole.pop("$defs")
         properties = definitions[whole["$ref"].rpartition("/")[2]]["properties"]
         for key, annotation in self._for_pydantic.items():
-            properties[key] = without_definitions(schema_of(annotation), definitions)
+            own = schema_of(annotation, shows_ignored_extras=True)
+            properties[key] = without_definitions(own, definitions)
         return _flattened(whole, definitions, self._signature, described)
 
 

@@ -20,7 +20,9 @@ from agentsrt.agents.tools.full_input import (
     says_the_same,
     with_schema_defaults,
 )
+from agentsrt.agents.tools.object_schema import closed
 from agentsrt.agents.tools.result_type import check_result_type
+from agentsrt.agents.tools.unknown_arguments import check_known
 from agentsrt.runtime.aio.crossing import any_library, call_app
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.errors import CopyError
@@ -66,6 +68,8 @@ class Tool:
     """Usually made by `@tool`. Build one yourself when its schema is only known at run time.
 
     Args:
+        parameters: A JSON Schema. A model may give only the `properties` that an object lists,
+            unless that object has `additionalProperties`.
         execute: Gets the input as a dict. With none, a client answers the call.
         needs_approval: Whether a person must agree first, or a function of the input that says.
         approval_timeout: Seconds after which a request for approval expires.
@@ -94,6 +98,7 @@ class Tool:
         self.description = description
         self.idempotent = idempotent
         self._parameters = {"type": "object", "properties": {}, **(parameters or {})}
+        self._names_arguments = "properties" in (parameters or {})
         self._execute = execute
         self._needs_approval = needs_approval
         self._approval_timeout = approval_seconds(approval_timeout)
@@ -116,6 +121,22 @@ class Tool:
             raise RuntimeError(f"{self.name} runs in the client, so the server cannot run it.")
         return await call_app(self._execute, self._checked(input))
 
+    async def _run_apps_input(self, input: Input) -> Any:
+        """For input that a hook may have changed. It may add a key for every tool alike."""
+        return await call_app(self.run, input)
+
+    def _check_call(self, input: Input) -> None:
+        """Raises if a model should not have given this input."""
+        check_known(input, self._declared_schema())
+        self._checked(input)
+
+    def _declared_schema(self) -> dict[str, Any]:
+        """Without the empty `properties` that providers want, which would mean no arguments."""
+        schema = self.parameters
+        if self._names_arguments or schema.get("properties"):
+            return schema
+        return {key: value for key, value in schema.items() if key != "properties"}
+
     def _checked(self, input: Input) -> Input:
         return input
 
@@ -130,7 +151,7 @@ class Tool:
 
     async def _run_as_shown(self, judged: Judged) -> Any:
         """For a call that was judged or approved, whose input nothing may change any more."""
-        return await call_app(self.run, judged.input)
+        return await self._run_apps_input(judged.input)
 
     def _check_unchanged(self, full: Input) -> None:
         """A deploy may have added, removed or retyped a parameter since a person saw the input."""
@@ -142,7 +163,10 @@ class Tool:
             raise ValueError(CHANGED)
 
     def _spec(self) -> ToolSpec:
-        return ToolSpec(self.name, self.description, self.parameters)
+        return ToolSpec(self.name, self.description, self._offered_schema())
+
+    def _offered_schema(self) -> dict[str, Any]:
+        return self.parameters | closed(self._declared_schema())
 
 
 class _Shape:
@@ -162,10 +186,18 @@ class _Shape:
         return tool_schema.Inputs(self._name, self.signature)
 
     @cached_property
+    def input_schema(self) -> dict[str, Any]:
+        return self.inputs.schema(self._described)
+
+    @cached_property
     def schema(self) -> dict[str, Any]:
         if self._has_result:
             check_result_type(self._name, self.signature)
-        return self.inputs.schema(self._described)
+        return self.input_schema
+
+    @cached_property
+    def closed_schema(self) -> dict[str, Any]:
+        return closed(self.schema)
 
 
 class FunctionTool(Tool):
@@ -214,6 +246,33 @@ class FunctionTool(Tool):
     @property
     def parameters(self) -> dict[str, Any]:
         return self._shape.schema
+
+    @any_library
+    async def run(self, input: Input) -> Any:
+        if self._execute is None:
+            return await super().run(input)
+        return await call_app(self._execute, self._arguments(input))
+
+    async def _run_apps_input(self, input: Input) -> Any:
+        return await super().run(input)
+
+    def _check_call(self, input: Input) -> None:
+        self._arguments(input)
+
+    def _arguments(self, input: Input) -> Input:
+        try:
+            arguments = self._checked(input)
+        except CopyError as error:
+            try:  # A misspelt name is the likeliest reason that a required one is missing.
+                check_known(input, self._shape.input_schema)
+            except CopyError as unknown:
+                raise CopyError(f"{error}. {unknown}") from None
+            raise
+        check_known(input, self._shape.input_schema, arguments)
+        return arguments
+
+    def _offered_schema(self) -> dict[str, Any]:
+        return self._shape.closed_schema
 
     def _checked(self, input: Input) -> Input:
         return self._shape.inputs.checked(input)

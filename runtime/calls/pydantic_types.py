@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
 import msgspec
@@ -175,15 +175,39 @@ def _reveal_secret(value: Any) -> Any:
 # Schemas.
 
 
-def schema_of(annotation: Any) -> dict[str, Any]:
-    """The JSON Schema of any annotation, with all definitions at its top. Raises `TypeError`."""
+def extras_of(cls: object) -> str | None:
+    """What a class of pydantic's itself says is done with keys that it does not have."""
+    config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", None)
+    return config.get("extra") if isinstance(config, dict) else None
+
+
+@cache
+def _showing_ignored_extras() -> Any:
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Generator(GenerateJsonSchema):
+        def generate_inner(self, schema: Any) -> Any:
+            made = super().generate_inner(schema)
+            if extras_of(schema.get("cls")) == "ignore":
+                self.resolve_ref_schema(made).setdefault("additionalProperties", True)
+            return made
+
+    return Generator
+
+
+def schema_of(annotation: Any, *, shows_ignored_extras: bool = False) -> dict[str, Any]:
+    """The JSON Schema of any annotation, with all definitions at its top. Raises `TypeError`.
+
+    pydantic's own schema does not tell a class that asks for `extra="ignore"` from a silent one.
+    """
     definitions: dict[str, Any] = {}
 
     def of_pydantic(part: Any) -> dict[str, Any]:
         if (adapter := adapter_for(part)) is None:
             raise NotImplementedError  # msgspec then names the type.
         try:
-            schema = adapter.json_schema()
+            how = {"schema_generator": _showing_ignored_extras()} if shows_ignored_extras else {}
+            schema = adapter.json_schema(**how)
         except sys.modules["pydantic"].PydanticUserError as error:
             raise TypeError(error.message) from None
         return without_definitions(schema, definitions)

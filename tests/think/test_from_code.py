@@ -171,7 +171,7 @@ async def test_a_childs_failure_is_a_result_that_the_model_reads(
 
 
 async def test_bad_input_starts_no_child(sim):
-    sim.model.reply(call("researcher", {"job": 1})).reply("Sorry.")
+    sim.model.reply(call("researcher", {})).reply("Sorry.")
     sim.start(app)
     tab = await sim.chat(Lead)
     await tab.send("ask")

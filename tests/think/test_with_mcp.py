@@ -116,3 +116,4 @@ def test_code_leaves_a_servers_patterns_and_broken_schemas_to_that_server(schema
     assert "tools.tool_s_t(" in create_execute_tool(tools).description
     [function] = collect(tools, None).values()
     assert function.input_of(HostCall(function.name, [], {"text": "a"})) == {"text": "a"}
+    function.check({"text": "a"})

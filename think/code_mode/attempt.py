@@ -109,6 +109,8 @@ class Attempt:
             if (function := self._functions.get(asked.name)) is None:
                 raise LookupError(f"There is no function {asked.name}.")
             input = function.input_of(asked)
+            if not self._was_answered(function, input):
+                function.check(input)
         except Exception as error:
             return Answer.failure(error)
         call = self._next_call(function, input)
@@ -128,6 +130,12 @@ class Attempt:
             self._calls.save(call)
         self._size += len(wire.to_json(call))
         return Answer(call.value, call.error)
+
+    def _was_answered(self, function: Function, input: dict[str, Any]) -> bool:
+        """Such a call stands in a replay, even if a deploy has made the checks stricter."""
+        call = self._calls.get(str(self._seq + 1))
+        made = call and (call.state, call.name, call.input)
+        return made == ("answered", function.name, input)
 
     def _is_recovered(self) -> bool:
         """Not if other code runs it, as a part of something that must come to its end."""

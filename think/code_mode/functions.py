@@ -44,24 +44,21 @@ class Function:
         return given if isinstance(given, dict) else {}
 
     def input_of(self, call: HostCall) -> Input:
-        """Raises if the arguments do not fit."""
         names = list(self.fields)
         match call.args:
             case [dict(whole)] if self.name.startswith("tools.") and not call.kwargs:
-                input = whole
+                return whole
             case args if len(args) > len(names) or call.kwargs.keys() & names[: len(args)]:
                 raise TypeError(f"Too many arguments. Call it as {self.signature()}.")
-            case args:
-                input = dict(zip(names, args, strict=False)) | call.kwargs
+        return dict(zip(names, call.args, strict=False)) | call.kwargs
+
+    def check(self, input: Input) -> None:
         try:
-            self.tool._checked(input)
+            self.tool._check_call(input)
             if not isinstance(self.tool, FunctionTool):
                 _check_schema(self.tool, input)
-            elif unknown := input.keys() - names:
-                raise TypeError(f"it has no argument {min(unknown)!r}")
         except (TypeError, ValueError) as error:
             raise ValueError(f"Invalid input for {self.signature()}: {error}") from None
-        return input
 
     def signature(self) -> str:
         schema = self.tool.parameters

@@ -88,7 +88,7 @@ class ExtensionManager:
 
     def get_tools(self) -> builtins.list[Tool]:
         return [
-            ExtensionTool(full_name, declared, partial(self._call_tool, each, name))
+            ExtensionTool(full_name, declared, partial(self._call_tool, each, name), each.source)
             for each in self._loaded.values()
             for full_name, (name, declared) in zip(
                 each.tool_names, each.declared.tools.items(), strict=True

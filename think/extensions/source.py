@@ -1,11 +1,13 @@
 """What an extension's source defines: `tools` and `hooks`, both dicts."""
 
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
 
 from agentsrt.agents.tools.tool import Input, Tool
+from agentsrt.agents.tools.unknown_arguments import check_known
 
 MAX_TOOLS = 32
 MAX_DECLARED_CHARS = 32_000
@@ -29,6 +31,7 @@ DESCRIBE = """
 CALL_TOOL = 'await _settled(tools[_name]["execute"](_argument, host))'
 CALL_HOOK = "await _settled(hooks[_name](_argument, host))"
 
+_KEY_READ = re.compile(r"""\w(?:\[|\.get\()["']([\w-]+)["']""")
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "integer": (int,),
@@ -77,11 +80,22 @@ class ExtensionTool(Tool):
     _checks_own_input = True
 
     def __init__(
-        self, name: str, declared: DeclaredTool, execute: Callable[[Input], Awaitable[Any]]
+        self,
+        name: str,
+        declared: DeclaredTool,
+        execute: Callable[[Input], Awaitable[Any]],
+        source: str,
     ) -> None:
         schema = {"properties": declared.parameters, "required": declared.required}
         super().__init__(name, declared.description, schema, execute)
         self._declared = declared
+        self._source = source
+
+    def _check_call(self, input: Input) -> None:
+        """An extension may be loaded whose code reads an argument that it forgot to declare."""
+        read = {*_KEY_READ.findall(self._source)} - self._declared.parameters.keys()
+        check_known({key: input[key] for key in input if key not in read}, self.parameters)
+        self._checked(input)
 
     def _checked(self, input: Input) -> Input:
         for name in self._declared.required:

@@ -153,6 +153,9 @@ class ToolBatch:
         terms = request.terms if request else None
         if terms is not None:
             tool._check_unchanged(input)
+        if request is not None:
+            # An earlier release asked without this check, and a person may have trusted that key.
+            _check(tool, terms.before_hook if terms and terms.before_hook is not None else input)
         try:
             if terms is not None:
                 shown = Judged(input, True, terms.hook_allowed, before_hook=terms.before_hook)
@@ -252,7 +255,7 @@ def _parsed(arguments: str) -> Input:
 
 def _check(tool: Tool, input: Input) -> None:
     try:
-        tool._checked(input)
+        tool._check_call(input)
     except CopyError as error:
         raise ValueError(f"Invalid input for {tool.name}: {error}") from None
 
