@@ -19,6 +19,7 @@ from agentsrt.agents.chat.history.registry import MAX_NAME_CHARS
 from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.chat.turns.listener import Listener, TurnEnd
 from agentsrt.agents.chat.turns.state import Turn
+from agentsrt.agents.chat.turns.unfinished import EXPLAINED
 from agentsrt.agents.models.output import Output, OutputError
 from agentsrt.agents.steps import Steps
 from agentsrt.runtime.aio.crossing import any_library
@@ -95,7 +96,8 @@ class ThinkSteps(Steps):
     ) -> Any:
         """Run a turn with the agent's model and tools, and keep its text, or its `output` value.
 
-        A turn that fails, gives no such value or takes over `timeout` seconds is a failed attempt.
+        A turn that fails, runs out of steps, is cut off, gives no such value or takes over
+        `timeout` seconds is a failed attempt.
         """
         if not isinstance(prompt, str) or not prompt.strip():
             raise ValueError(f"The step {name!r} needs a text to send to the model.")
@@ -225,7 +227,11 @@ class _Watcher(Listener):
             return  # The model could only say that its code waits. A turn follows the outcome.
         if result.status in ("error", "aborted"):
             self._tell(_Reply(error=result.error or f"Its turn was {result.status}."))
-        elif not (end.expects_continuation or self._has_more_to_come(end.turn)):
+        elif end.expects_continuation or self._has_more_to_come(end.turn):
+            return
+        elif result.unfinished in ("max-steps", "length", "content-filter"):
+            self._tell(_Reply(error=f"Its turn did not finish. {EXPLAINED[result.unfinished]}"))
+        else:
             reply = result.message or self._session.last_assistant_message()
             parts = reply.parts if reply else []
             steps = [i for i, part in enumerate(parts) if part["type"] == "step-start"]

@@ -16,6 +16,7 @@ from agentsrt.agents import wire
 from agentsrt.agents.chat.conversation import Conversation
 from agentsrt.agents.chat.conversations import Conversations
 from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH, MAX_VALUE_DEPTH, Message
+from agentsrt.agents.chat.results import Unfinished
 from agentsrt.agents.chat.turns.records import Submitted, TurnRecord
 from agentsrt.agents.dispatch import Dispatcher
 from agentsrt.runtime.context import part_of
@@ -47,6 +48,8 @@ class Submission(msgspec.Struct, frozen=True, kw_only=True):
     completed_at: float | None = None
     accepted: bool = False
     """True only from the call that made it."""
+    unfinished: Unfinished | None = None
+    """Why its reply is not a whole answer, although it completed."""
 
     @property
     def has_ended(self) -> bool:
@@ -162,6 +165,7 @@ def _shown(submitted: Submitted) -> Submission:
         message_id=record.reply_id,
         started_at=record.started_at,
         completed_at=record.ended_at,
+        unfinished=record.unfinished,
     )
 
 

@@ -10,6 +10,7 @@ from agentsrt.agents.models.interface import Usage
 from agentsrt.agents.models.output import StoredOutput
 
 Status = Literal["completed", "error", "aborted", "skipped"]
+Unfinished = Literal["max-steps", "stop-when", "length", "content-filter", "waiting", "no-answer"]
 ErrorStage = Literal["parse", "persist", "turn", "stream"]
 Concurrency = Literal["queue", "latest", "merge", "drop", "debounce"]
 
@@ -35,6 +36,8 @@ class ChatResult(msgspec.Struct, frozen=True):
     usage: Usage = Usage()
     """Of all the model calls that `generate` finished in the turn, across any recoveries."""
     _output: StoredOutput | None = None
+    unfinished: Unfinished | None = None
+    """Why the reply is not a whole answer, although the turn completed."""
 
     @property
     def output(self) -> Any:

@@ -16,6 +16,7 @@ from agentsrt.agents.mcp.records import Registry, RemoteServer
 from agentsrt.agents.public_url import configured_public_url
 from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.cutting import cut
 
 MAX_REASON_LENGTH = 200
 
@@ -105,7 +106,7 @@ async def finish_sign_in(ctx: ActorContext, link: ServerLink, request: Request) 
     link.halt("connecting")
     if "error" in query or not query.get("code"):
         reason = query.get("error_description") or query.get("error") or "no code came back"
-        problem = f"The sign-in failed: {reason[:MAX_REASON_LENGTH]}"
+        problem = f"The sign-in failed: {cut(reason, MAX_REASON_LENGTH)}"
     else:
         session = new_session(ctx, server)
         try:

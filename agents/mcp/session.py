@@ -26,6 +26,7 @@ from agentsrt.agents.mcp.records import RemoteServer, SignIn, StdioServer, redac
 from agentsrt.agents.mcp.status import Catalogue, Item, McpError
 from agentsrt.agents.mcp.transport import ServerTransport
 from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.cutting import NOT_KEPT, cut
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.waiting import Nudge
 
@@ -123,7 +124,7 @@ class Session:
             status = transport.last_refusal if self._is_open else transport.last_status
         is_program = isinstance(self._server, StdioServer)
         text = explained(error, status, is_open=self._is_open, is_program=is_program)
-        return wire.well_formed(redacted(text, self._server))[:MAX_ERROR_LENGTH]
+        return cut(wire.well_formed(redacted(text, self._server)), MAX_ERROR_LENGTH, NOT_KEPT)
 
     @property
     def has_closed(self) -> bool:

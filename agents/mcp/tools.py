@@ -10,6 +10,7 @@ from agentsrt.agents import wire
 from agentsrt.agents.mcp.status import Item, McpError
 from agentsrt.agents.models.interface import ToolSpec
 from agentsrt.agents.tools.tool import Input, Tool
+from agentsrt.runtime.cutting import NOT_KEPT, cut
 
 Call = Callable[[str, str, Input], Awaitable[dict[str, Any]]]
 
@@ -45,20 +46,25 @@ def _as_tool(item: Item, call: Call) -> Tool:
 
     async def execute(input: Input) -> dict[str, Any]:
         if (problem := input_problem(schema, input)) is not None:
-            raise McpError(problem[:MAX_PROBLEM_LENGTH])
+            raise _failure(problem)
         result = await call(item["serverId"], item["name"], input)
         outcome: dict[str, Any] = {
             key: result[key] for key in ("content", "structuredContent") if key in result
         }
         if result.get("isError"):
-            from agentsrt.agents.tools.results import readable  # It brings the models' modules.
+            # It brings the models' modules.
+            from agentsrt.agents.tools.results import ATTACHED, readable
 
-            text, _ = readable(outcome)
-            raise McpError(text[:MAX_PROBLEM_LENGTH] or "The tool failed, and gave no reason.")
+            text = readable(outcome)[0].replace(ATTACHED, "An error cannot carry it.")
+            raise _failure(text or "The tool failed, and gave no reason.")
         return outcome
 
     description = item.get("description") or item.get("title") or ""
     return _ServerTool(tool_name(item["serverId"], item["name"]), description, schema, execute)
+
+
+def _failure(text: str) -> McpError:
+    return McpError(cut(text, MAX_PROBLEM_LENGTH, NOT_KEPT))
 
 
 def input_problem(schema: dict[str, Any], input: Input) -> str | None:

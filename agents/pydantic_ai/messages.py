@@ -207,5 +207,7 @@ def output_of(result: theirs.BaseToolReturnPart, content: Any = None) -> Any:
     if not (files or added):
         return to_jsonable_python(result.content, bytes_mode="base64", fallback=str)
     texts = [result.model_response_str(), *(each for each in added if isinstance(each, str))]
+    if left_out := len(result.files) + sum(not isinstance(e, str) for e in added) - len(files[:1]):
+        texts.append(f"[Files left out: {left_out}. A result keeps only one file, given as bytes.]")
     media = [{"media": {"url": each.data_uri, "mediaType": each.media_type}} for each in files[:1]]
     return {"text": "\n\n".join(texts), **(media[0] if media else {})}

@@ -13,6 +13,7 @@ from agentsrt.agents.models.interface import File, Text
 ATTACHED = "It is attached below."
 MAX_VALUES_COMPARED = 200
 
+_WORD = re.compile(r"\w+")
 _MCP_FIELDS = {"content", "structuredContent", "isError", "_meta", "resultType"}
 _MCP_BLOCKS = ("text", "image", "audio", "resource", "resource_link")
 
@@ -71,7 +72,12 @@ def _repeats(structured: Any, texts: list[str], blocks: list[Any]) -> bool:
                 return True
             said += _values(parsed)
     whole, exact = "\n".join(texts), set(map(str, said))
-    sample = list(map(str, islice(_values(structured), MAX_VALUES_COMPARED)))
+    values = map(str, _values(structured))
+    sample = list(islice(values, MAX_VALUES_COMPARED))
+    # The text may hold only the first values, and a search for each other one would take too long.
+    others = " ".join(value for value in values if value not in exact)
+    if others and not {*_WORD.findall(others)} <= {*_WORD.findall(whole)}:
+        return False
     return bool(sample) and all(
         value in exact or re.search(rf"(?<![\w.]){re.escape(value)}(?!\.?\w)", whole)
         for value in sample

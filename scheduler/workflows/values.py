@@ -10,6 +10,7 @@ import msgspec
 
 from agentsrt.runtime.calls.copying import decode_json
 from agentsrt.runtime.calls.signatures import Signature
+from agentsrt.runtime.cutting import NOT_KEPT, cut
 from agentsrt.runtime.errors import CopyError, LimitError
 from agentsrt.scheduler.callbacks import to_json
 from agentsrt.scheduler.methods import find_method
@@ -131,4 +132,4 @@ def seconds(span: float | timedelta, subject: str) -> float:
 
 def short(text: str) -> str:
     """Fit to store, whatever it holds."""
-    return text[:MAX_TEXT_LENGTH].encode(errors="replace").decode()
+    return cut(text, MAX_TEXT_LENGTH, NOT_KEPT).encode(errors="replace").decode()

@@ -14,11 +14,12 @@ import trio
 from agentsrt.agents import wire
 from agentsrt.agents.chat.consent.requests import Terms
 from agentsrt.agents.chat.failures import as_error
-from agentsrt.agents.chat.messages.tool_states import INTERRUPTED, cut
+from agentsrt.agents.chat.messages.tool_states import INTERRUPTED, bounded_output
 from agentsrt.agents.chat.turns.store import current_store
 from agentsrt.agents.tools.running_call import running_call
 from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import ActorContext, instance_of
+from agentsrt.runtime.cutting import NOT_KEPT
 from agentsrt.think.code_mode.functions import Function
 from agentsrt.think.code_mode.journal import Call, Execution, Journal, Output
 from agentsrt.think.sandbox.limits import Limits
@@ -30,6 +31,8 @@ MAX_RESULT_CHARS = 24_000
 MAX_PREVIEW_CHARS = 2_000
 MAX_JOURNAL_CHARS = 16 * 1024 * 1024
 
+_ONLY_A_PREVIEW = "The request for approval has the whole input."
+_RETURN_LESS = f"{NOT_KEPT} The code ran to its end. Return less, such as a slice or a count."
 _DIVERGED = "The code cannot be resumed, because its tools have changed since it began."
 
 
@@ -89,10 +92,11 @@ class Attempt:
             await trio.sleep_forever()  # The next process carries on from the journal.
         except _Paused:
             call = self._journal.last_call(execution.id)
-            asked = {"tool": call.name, "input": _bounded(call.shown, MAX_PREVIEW_CHARS)}
+            preview = bounded_output(call.shown, MAX_PREVIEW_CHARS, _ONLY_A_PREVIEW)
+            asked = {"tool": call.name, "input": preview}
             return {"status": "paused", "execution_id": execution.id, "pending": [asked]}
         if outcome.error is None:
-            result = _bounded(outcome.result, MAX_RESULT_CHARS)
+            result = bounded_output(outcome.result, MAX_RESULT_CHARS, _RETURN_LESS)
             output = {"status": "completed", "execution_id": execution.id, "result": result}
         else:
             output = failure(execution.id, outcome.error)
@@ -191,8 +195,3 @@ class Attempt:
             return Answer.failure(as_error(raised))
         finally:
             running_call.reset(token)
-
-
-def _bounded(value: Any, limit: int) -> Any:
-    text = value if isinstance(value, str) else wire.to_json(value)
-    return value if len(text) <= limit else cut(text, limit)

@@ -21,6 +21,7 @@ from agentsrt.agents.chat.turns.store import current_store
 from agentsrt.agents.current import current_connection
 from agentsrt.agents.tools.running_call import is_outside_turn
 from agentsrt.runtime.context import part_of
+from agentsrt.runtime.cutting import NOT_KEPT
 from agentsrt.scheduler.approval import Approval
 from agentsrt.scheduler.jobs import Handler, Job
 from agentsrt.scheduler.scheduler import Scheduler
@@ -90,7 +91,7 @@ class Executions(Overseer):
             execution.status, execution.resumes = "resuming", 0
             self._start(execution)
         else:
-            why = cut(answer.reason or DENIED, MAX_ERROR_CHARS)
+            why = cut(answer.reason or DENIED, MAX_ERROR_CHARS, NOT_KEPT)
             output = {"status": "rejected", "execution_id": execution.id, "reason": why}
             self._report(execution, output)
 
@@ -201,7 +202,7 @@ class Executions(Overseer):
         except Exception as error:
             if self._ctx.has_ended:
                 raise
-            return failure(execution.id, cut(wire.error_text(error), MAX_ERROR_CHARS))
+            return failure(execution.id, cut(wire.error_text(error), MAX_ERROR_CHARS, NOT_KEPT))
 
     def _report(self, execution: Execution, output: Output) -> None:
         """One commit, so that the model hears of each outcome exactly once."""

@@ -54,6 +54,9 @@ def agent_tool(
         result = await runs.run(
             cls, task_text(input), _run_id(call.key), call.call_id, waiting_in, display_name
         )
+        if result.unfinished is not None:
+            said = {"ok": False, "status": "unfinished", "error": result.error, "retryable": False}
+            return said | {"partial": result.summary}
         if result.status == "completed":
             return result.summary
         retryable = result.status == "interrupted"

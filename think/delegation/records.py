@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.results import Cursor
+from agentsrt.agents.chat.results import Cursor, Unfinished
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.storage.sql import Table
 
@@ -36,6 +36,8 @@ class AgentToolResult(msgspec.Struct, frozen=True):
     summary: str = ""
     """The child's text."""
     error: str | None = None
+    unfinished: Unfinished | None = None
+    """Why a run that completed has no whole answer. `error` then says it in words."""
 
 
 class AgentRun(msgspec.Struct, kw_only=True):
@@ -50,6 +52,7 @@ class AgentRun(msgspec.Struct, kw_only=True):
     status: RunStatus = "running"
     summary: str = ""
     error: str | None = None
+    unfinished: Unfinished | None = None
     cursor: Cursor = Cursor()
     events: int = 0
     text_length: int = 0
@@ -58,7 +61,7 @@ class AgentRun(msgspec.Struct, kw_only=True):
     """The child has yet to hear that the run was aborted."""
 
     def result(self) -> AgentToolResult:
-        return AgentToolResult(self.id, self.status, self.summary, self.error)
+        return AgentToolResult(self.id, self.status, self.summary, self.error, self.unfinished)
 
 
 class Records:

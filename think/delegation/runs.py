@@ -15,8 +15,9 @@ from starlette.requests import Request
 from agentsrt.agents import wire
 from agentsrt.agents.chat.conversation import count_progress
 from agentsrt.agents.chat.messages.message import Message
-from agentsrt.agents.chat.messages.tool_states import cut
+from agentsrt.agents.chat.messages.tool_states import bounded_output, cut
 from agentsrt.agents.chat.results import Progress
+from agentsrt.agents.chat.turns.unfinished import EXPLAINED
 from agentsrt.agents.connections import Connection
 from agentsrt.runtime.actor import stored_name
 from agentsrt.runtime.aio.crossing import call_app
@@ -34,9 +35,14 @@ MAX_FAILED_READS = 8
 MAX_RUNS_REPLAYED = 20
 MAX_REPLAY_CHARS = 8 * 1024 * 1024
 MAX_TEXT_CHARS = 1024 * 1024
-"""Of a task, a summary or one chunk. A larger chunk is not shown to the parent's clients."""
+"""Of a task, a summary or one chunk."""
+MAX_CUT_FIELD_CHARS = 10_000
 PREVIEW_CHARS = 200
 CHUNKS_PER_UNIT_OF_PROGRESS = 5
+
+_TOO_LONG = "Only its start was passed on, so ask for a shorter answer."
+_IN_CHILD = "The sub-agent's own messages have the rest."
+_LARGE_FIELDS = ("delta", "inputTextDelta", "input", "output", "errorText", "data")
 
 
 class AgentRuns:
@@ -230,9 +236,10 @@ class AgentRuns:
     def _forward(self, run: AgentRun, progress: Progress) -> None:
         events = self._missed(run, progress.earlier_text or "")
         for body in progress.chunks:
-            if len(body) <= MAX_TEXT_CHARS:
-                events.append({"kind": "chunk", "body": body})
-            if (chunk := wire.from_json(body))["type"] == "text-delta":
+            chunk = wire.from_json(body)
+            shown = body if len(body) <= MAX_TEXT_CHARS else _shortened(chunk)
+            events.append({"kind": "chunk", "body": shown})
+            if chunk["type"] == "text-delta":
                 run.text_length += len(chunk["delta"])
         run.cursor = progress.cursor
         units_before = run.events // CHUNKS_PER_UNIT_OF_PROGRESS
@@ -246,9 +253,10 @@ class AgentRuns:
         text = await child.submission_text(run.id)
         await trio.lowlevel.checkpoint_if_cancelled()
         self._publish(run, self._missed(run, text))
-        run.summary = cut(text, MAX_TEXT_CHARS)
+        run.summary = cut(text, MAX_TEXT_CHARS, _TOO_LONG)
         if submission is not None and submission.status == "completed":
-            self._end(run, "completed")
+            why = run.unfinished = submission.unfinished
+            self._end(run, "completed", why and f"The agent did not finish. {EXPLAINED[why]}")
         elif submission is not None and submission.status in ("aborted", "skipped"):
             self._end(run, "aborted", submission.error or "The agent's turn was stopped.")
         else:
@@ -259,15 +267,20 @@ class AgentRuns:
         if not (missing := text[run.text_length :]):
             return []
         run.text_length = len(text)
-        chunk = {"type": "text-delta", "id": "missed", "delta": cut(missing, MAX_TEXT_CHARS)}
+        chunk = {
+            "type": "text-delta",
+            "id": "missed",
+            "delta": cut(missing, MAX_TEXT_CHARS, _IN_CHILD),
+        }
         return [{"kind": "chunk", "body": wire.to_json(chunk)}]
 
     def _end(
         self, run: AgentRun, status: RunStatus, error: str | None = None, reason: str | None = None
     ) -> None:
         run.status, run.error, run.task = status, error, ""
+        unfinished = {"unfinished": run.unfinished} if run.unfinished else {}
         details: dict[str, dict[str, Any]] = {
-            "completed": {"kind": "finished", "summary": run.summary},
+            "completed": {"kind": "finished", "summary": run.summary, **unfinished},
             "aborted": {"kind": "aborted", "reason": error},
             "error": {"kind": "error", "error": error},
             "interrupted": {"kind": "interrupted", "error": error, "reason": reason},
@@ -283,3 +296,16 @@ class AgentRuns:
     def _note_change(self) -> None:
         self._changed.set()
         self._changed = trio.Event()
+
+
+def _shortened(chunk: dict[str, Any]) -> str:
+    """What clients get for a chunk that is too large. Without one, a call would never end."""
+    fields = {
+        key: bounded_output(chunk[key], MAX_CUT_FIELD_CHARS, _IN_CHILD)
+        for key in _LARGE_FIELDS
+        if key in chunk
+    }
+    if len(body := wire.to_json(chunk | fields)) <= MAX_TEXT_CHARS:
+        return body
+    note = {"type": chunk["type"], "length": len(body), "note": _IN_CHILD}
+    return wire.to_json({"type": "data-omitted", "data": note})

@@ -10,7 +10,7 @@ from typing import Any
 import trio
 
 from agentsrt.agents import wire
-from agentsrt.agents.chat.messages.tool_states import cut
+from agentsrt.runtime.cutting import NOT_KEPT, cut, cut_mark
 from agentsrt.runtime.foreign import run_blocking
 from agentsrt.think.sandbox.limits import MAX_CODE_CHARS, MAX_ERROR_CHARS, Limits
 from agentsrt.think.sandbox.worker import (
@@ -41,7 +41,7 @@ class Answer:
 
     @classmethod
     def failure(cls, error: BaseException) -> "Answer":
-        return cls(error=cut(wire.error_text(error), MAX_ERROR_CHARS))
+        return cls(error=cut(wire.error_text(error), MAX_ERROR_CHARS, NOT_KEPT))
 
 
 class Stop(Exception):
@@ -133,4 +133,5 @@ def _shortened(error: str | None) -> str | None:
     if error is None or len(error) <= MAX_ERROR_CHARS:
         return error
     half = MAX_ERROR_CHARS // 2
-    return f"{error[:half]}\n… [truncated]\n{error[-half:]}"
+    mark = cut_mark(len(error), "The middle of it was not kept.")
+    return f"{error[:half]}\n{mark}\n{error[-half:]}"

@@ -17,6 +17,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from agentsrt.agents import wire
+from agentsrt.runtime.cutting import NOT_KEPT, cut_mark
 from agentsrt.runtime.errors import LimitError
 from agentsrt.think.sandbox.limits import MAX_LOG_CHARS, Limits
 from agentsrt.think.sandbox.values import from_sandbox
@@ -80,11 +81,13 @@ class Worker:
         self._waiting: FunctionSnapshot
         self._sleeps: set[int] = set()
         self._printed = ""
+        self._printed_length = 0
 
     @property
     def logs(self) -> list[str]:
-        lines = wire.well_formed(self._printed[:MAX_LOG_CHARS]).splitlines()
-        return [*lines, "… [truncated]"] if len(self._printed) > MAX_LOG_CHARS else lines
+        lines = wire.well_formed(self._printed).splitlines()
+        mark = cut_mark(self._printed_length, f"{NOT_KEPT} Print less.")
+        return [*lines, mark] if self._printed_length > MAX_LOG_CHARS else lines
 
     def start(self, snippets: Sequence[str], inputs: Mapping[str, Any]) -> Event:
         """The snippets share their globals, and each has its own line numbers."""
@@ -142,7 +145,8 @@ class Worker:
         return self._session.feed_start(code, inputs=self._inputs, print_callback=self._print)
 
     def _print(self, stream: str, text: str) -> None:
-        if (room := MAX_LOG_CHARS + 1 - len(self._printed)) > 0:
+        self._printed_length += len(text)
+        if (room := MAX_LOG_CHARS - len(self._printed)) > 0:
             self._printed += text[:room]
 
     def _step(self, advance: Callable[[], SyncSnapshot]) -> Event:

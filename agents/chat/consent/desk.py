@@ -25,6 +25,7 @@ from agentsrt.agents.chat.messages.message import (
 from agentsrt.agents.connections import Connection
 from agentsrt.agents.readonly import refuse_readonly_answer
 from agentsrt.runtime.context import part_of
+from agentsrt.runtime.cutting import NOT_KEPT
 from agentsrt.scheduler.approval import Approval
 from agentsrt.scheduler.jobs import Handler, Job
 from agentsrt.scheduler.scheduler import Scheduler
@@ -185,7 +186,7 @@ class Desk:
         self._carry_out(request)
 
     def _record(self, request: Request, approved: bool, by: str | None, reason: str | None) -> None:
-        reason = reason and calls.cut(wire.well_formed(reason), MAX_REASON_CHARS)
+        reason = reason and calls.cut(wire.well_formed(reason), MAX_REASON_CHARS, NOT_KEPT)
         request.answer = Approval(approved=approved, by=by, at=self._ctx.now(), reason=reason)
         self.requests.put(request)
         self._jobs.remove(KIND, request.id)

@@ -18,6 +18,7 @@ from agentsrt.agents.chat.messages.tool_states import (
     bounded_output,
     cut,
 )
+from agentsrt.runtime.cutting import NOT_KEPT
 from agentsrt.runtime.errors import AgentsrtError
 
 _PLAIN_TEXT_ID = "text"
@@ -230,5 +231,5 @@ def _tool_chunk(given: RawChunk) -> RawChunk:
     if chunk["type"] == "tool-output-available":
         chunk["output"] = bounded_output(chunk.get("output"))
     if "errorText" in chunk:
-        chunk["errorText"] = cut(str(chunk["errorText"]), MAX_TOOL_OUTPUT_CHARS)
+        chunk["errorText"] = cut(str(chunk["errorText"]), MAX_TOOL_OUTPUT_CHARS, NOT_KEPT)
     return chunk

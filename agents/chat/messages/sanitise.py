@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from agentsrt.agents.chat.messages.message import Message, Part, is_tool, tool_name
 from agentsrt.agents.chat.messages.tool_states import bounded_output, cut
+from agentsrt.runtime.cutting import NOT_KEPT
 
 MAX_PROVIDER_TOOL_CHARS = 500
 
@@ -48,7 +49,7 @@ def _without_one_use_keys(metadata: dict[str, Any]) -> dict[str, Any]:
 
 def _shortened(value: Any) -> Any:
     if isinstance(value, str):
-        return cut(value, MAX_PROVIDER_TOOL_CHARS)
+        return cut(value, MAX_PROVIDER_TOOL_CHARS, NOT_KEPT)
     if isinstance(value, list):
         return [_shortened(each) for each in value]
     if isinstance(value, dict):

@@ -1,6 +1,5 @@
 """How a tool call's state may change. It only ever moves forwards. Nothing here does I/O."""
 
-import re
 from collections.abc import Container
 from typing import Any
 
@@ -18,19 +17,17 @@ from agentsrt.agents.chat.messages.message import (
     tool_name,
     tool_parts,
 )
+from agentsrt.runtime.cutting import NOT_KEPT, cut as cut
 
 INTERRUPTED = "The tool call was interrupted before a result was recorded."
 APPROVED_BUT_NOT_RUN = "The tool call was approved but did not run before the next turn started."
 DENIED = "Tool execution denied by user"
 NEVER_APPROVED = "The tool call was never approved, so it did not run."
 EXPIRED = "The request for approval expired, so the tool call did not run."
+ASK_FOR_LESS = f"{NOT_KEPT} Ask for less at once."
 
 MAX_TOOL_OUTPUT_CHARS = 2 * 1024 * 1024
 """Clients post the whole transcript with each request, so one result must not fill a frame."""
-
-_MARK_START = "… [truncated, original length: "
-_MARK = re.compile(re.escape(_MARK_START) + r"([0-9]{1,15})(?:\. ([^\]]{1,1000}))?\]")
-_PARTLY_CUT = "A part of it had been cut before."
 
 
 def with_result(part: Part, output: Any, error: str | None) -> Part | None:
@@ -56,7 +53,7 @@ def failed(part: Part, error: str) -> Part:
     kept = _without_output(part)
     if "approved" not in _approval(part):
         kept.pop("approval", None)  # The AI SDK allows only a granted one beside a result.
-    text = cut(error, MAX_TOOL_OUTPUT_CHARS)
+    text = cut(error, MAX_TOOL_OUTPUT_CHARS, NOT_KEPT)
     return {**kept, "state": OUTPUT_ERROR, "input": as_object(part.get("input")), "errorText": text}
 
 
@@ -100,32 +97,12 @@ def as_object(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def bounded_output(output: Any) -> Any:
+def bounded_output(
+    output: Any, limit: int = MAX_TOOL_OUTPUT_CHARS, advice: str = ASK_FOR_LESS
+) -> Any:
+    """A value that is too large becomes the start of its JSON."""
     text = output if isinstance(output, str) else wire.to_json(output)
-    return cut(text, MAX_TOOL_OUTPUT_CHARS) if len(text) > MAX_TOOL_OUTPUT_CHARS else output
-
-
-def cut(text: str, limit: int, advice: str = "") -> str:
-    """The text's start, and a mark with its length and the advice on how to get the rest.
-
-    The result is within the limit, mark and all, so cutting it again there changes nothing. At a
-    lower limit, the new mark keeps the length and the advice of the one that it replaces.
-    """
-    if len(text) <= limit:
-        return text
-    length, earlier_advice = len(text), ""
-    if earlier := _MARK.match(text, max(0, text.rfind(_MARK_START))):
-        if earlier.end() == len(text) and int(earlier[1]) > earlier.start():
-            text, length, earlier_advice = text[: earlier.start()], int(earlier[1]), earlier[2]
-        else:
-            earlier_advice = _PARTLY_CUT
-    advice = advice.replace("[", "(").replace("]", ")")
-    earlier_advice = (earlier_advice or "").replace(advice, "").strip()
-    for said in (f"{advice} {earlier_advice}".strip(), advice, ""):
-        mark = f"{_MARK_START}{length}{'. ' if said else ''}{said}]"
-        if len(mark) <= limit:
-            break
-    return text[: max(0, limit - len(mark))] + mark
+    return cut(text, limit, advice) if len(text) > limit else output
 
 
 def _without_output(part: Part) -> Part:

@@ -30,8 +30,10 @@ from agentsrt.agents.chat.turns.records import TurnRecord
 from agentsrt.agents.chat.turns.run import Run
 from agentsrt.agents.chat.turns.state import OUTCOMES, Turn
 from agentsrt.agents.chat.turns.store import Store, current_store
+from agentsrt.agents.chat.turns.unfinished import why_unfinished
 from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import instance_of, note, part_of
+from agentsrt.runtime.cutting import NOT_KEPT
 from agentsrt.runtime.default_hooks import is_overridden
 from agentsrt.runtime.diagnostics.instrument import Instrument
 from agentsrt.runtime.diagnostics.logs import log
@@ -189,6 +191,14 @@ class Endings:
             store.state.now.terminal_error = None
         store.state.save()
         record = replace(record, reply_id=reply.id if reply else None)
+        if run is not None and record.status == "completed" and record.output is None:
+            why = why_unfinished(
+                reply,
+                record.finish_reason,
+                was_stopped=run.was_stopped,
+                will_continue=store.state.now.continuation is not None,
+            )
+            record = replace(record, unfinished=why)
         store.records.put(record, owes_hook=self._owes_hook(turn, record))
         store.queue.delete(turn)
         head = store.queue.head
@@ -283,7 +293,7 @@ def _is_news_to_app(turn: Turn, record: TurnRecord) -> bool:
 
 
 def _showable(error: str) -> str:
-    return cut(wire.well_formed(error), MAX_ERROR_CHARS)
+    return cut(wire.well_formed(error), MAX_ERROR_CHARS, NOT_KEPT)
 
 
 def _is_dead_after(status: str, turn: Turn) -> Callable[[Part], bool]:

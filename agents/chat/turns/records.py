@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from agentsrt.agents import wire
 from agentsrt.agents.chat.history.overflow import Overflow
 from agentsrt.agents.chat.messages.message import Message
-from agentsrt.agents.chat.results import ChatResult, Status
+from agentsrt.agents.chat.results import ChatResult, Status, Unfinished
 from agentsrt.agents.chat.turns.state import ToolTime, TurnKind
 from agentsrt.agents.models.interface import Usage
 from agentsrt.agents.models.output import StoredOutput
@@ -73,6 +73,7 @@ class TurnRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     error: str | None = None
     abort_reason: str | None = None
     finish_reason: str | None = None
+    unfinished: Unfinished | None = None
     reply_id: str | None = None
     continuation: bool = False
     continues: str | None = None
@@ -87,7 +88,14 @@ class TurnRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         assert self.status != "pending" and self.status != "running"
         usage = sum(self.requests, Usage())
         return ChatResult(
-            self.id, self.status, self.error, reply, self.continuation, usage, self.output
+            self.id,
+            self.status,
+            self.error,
+            reply,
+            self.continuation,
+            usage,
+            self.output,
+            self.unfinished,
         )
 
 

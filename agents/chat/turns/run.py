@@ -63,6 +63,8 @@ class Run(Response):
         self.busy_calls: set[str] = set()
         """The ids of calls that a crash would cut off, until the loop gives their result."""
         self.output: StoredOutput | None = None
+        self.was_stopped = False
+        """By the app's `stop_when`."""
         self.on_advance: Callable[[], None] = lambda: None
         self._started_out_of_sight: list[RawChunk] = []
         self._size = 0

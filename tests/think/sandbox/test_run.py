@@ -106,7 +106,7 @@ async def test_host_calls_and_printing_are_bounded():
     code = "while True:\n    print('x' * 5000)\n    await host.echo()"
     outcome = await run(code, host_calls=3)
     assert "3 calls at most" in outcome.error
-    assert outcome.logs[-1] == "… [truncated]"
+    assert outcome.logs[-1].startswith("… [truncated, original length: 20004. ")
     assert len("".join(outcome.logs[:-1])) <= MAX_LOG_CHARS
 
 

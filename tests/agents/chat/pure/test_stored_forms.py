@@ -38,7 +38,9 @@ def test_a_providers_strings_are_cut_to_500_with_their_mark():
     output = {"logs": ["x" * 900], "encryptedIndex": "y" * 900}
     kept = sanitised(with_call(providerExecuted=True, output=output)).parts[0]["output"]
     assert len(kept["logs"][0]) == 500
-    assert kept["logs"][0].endswith("x… [truncated, original length: 900]")
+    assert kept["logs"][0].endswith(
+        "x… [truncated, original length: 900. The end of it was not kept.]"
+    )
     assert kept["encryptedIndex"] == "y" * 900
     search = with_call(type="tool-web_search", providerExecuted=True, output=output)
     assert sanitised(search) == search
@@ -48,7 +50,7 @@ def test_a_huge_result_is_cut_once_and_marked():
     for by_provider in (False, True):
         once = sanitised(with_call(providerExecuted=by_provider, output=["x" * 400] * 6000))
         assert len(once.parts[0]["output"]) <= tool_parts.MAX_TOOL_OUTPUT_CHARS
-        assert "truncated" in once.parts[0]["output"][-50:]
+        assert "truncated" in once.parts[0]["output"][-100:]
         assert sanitised(once) == once
         assert len(results_in(once)[0].content) <= tool_results.MAX_RESULT_CHARS
 
