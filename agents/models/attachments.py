@@ -47,6 +47,11 @@ def attach(file: File, media: Media) -> File | Text:
             decoded = decode_file(content)
             if is_text or not (decoded.is_binary or len(decoded.text) > MAX_UNTYPED_CHARS):
                 return Text(f"[Attached file {_label(file)}]\n{wire.well_formed(decoded.text)}")
+            if not decoded.is_binary:
+                return Text(
+                    f"[Attached file {_label(file)}, which you cannot open: it has "
+                    f"{len(decoded.text)} characters. Ask for {MAX_UNTYPED_CHARS} at most.]"
+                )
         if actual is not None and (media.pdfs if actual == PDF else media.images):
             url = f"data:{actual};base64,{base64.b64encode(content).decode()}"
             return File(url, actual, file.filename)

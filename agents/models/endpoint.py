@@ -19,6 +19,7 @@ from agentsrt.agents.models.failures import parsed, provider_error, retry_after
 from agentsrt.agents.models.interface import ModelError
 from agentsrt.agents.models.sse import EventParser, ServerEvent
 from agentsrt.runtime.context import ActorContext
+from agentsrt.runtime.cutting import cut
 
 if TYPE_CHECKING:
     import httpx2
@@ -87,7 +88,7 @@ class Endpoint:
             pattern = rf"(?<!\w){re.escape(secret)}(?!\w)" if is_short else re.escape(secret)
             message = re.sub(pattern, "[hidden]", message)
         status = f" with status {error.status}" if error.status else ""
-        message = f"Model {model} at {self.host} failed{status}: {message[:MAX_ERROR_CHARS]}"
+        message = f"Model {model} at {self.host} failed{status}: {cut(message, MAX_ERROR_CHARS)}"
         return ModelError(message, error.kind, error.status, error.retry_after)
 
     async def post(

@@ -83,7 +83,7 @@ async def test_an_answer_that_had_finished_survives_a_broken_connection():
         (Refusal(429, "Later", {"retry-after": "3600"}), "Later"),
         (Refusal(200, {"error": "No such model"}), "No such model"),
         (Refusal(200, "<html>", {"content-type": "text/html"}), "not an event stream"),
-        (Refusal(400, "x" * 1_000_000), ": x{2000}$"),
+        (Refusal(400, "x" * 1_000_000), r": x{1900,2000}… \[truncated, original length: \d+\]$"),
         (["{"], "cannot be read"),
         ([{"choices": 7}], "cannot be read"),
         ([b"event: error\ndata: It broke\n\n"], "It broke"),
