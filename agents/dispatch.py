@@ -23,7 +23,7 @@ from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import note
 from agentsrt.runtime.errors import InvalidNameError, LimitError
 from agentsrt.runtime.requests import SOCKET_KEY, make_request
-from agentsrt.runtime.sockets import INTERNAL_ERROR
+from agentsrt.runtime.sockets import INTERNAL_ERROR, MESSAGE_TOO_BIG
 from agentsrt.runtime.web_socket import WebSocket, is_web_socket
 
 if TYPE_CHECKING:
@@ -72,6 +72,8 @@ class Dispatcher:
         self._hooks: deque[_Hook] = deque()
         self.socket_handler: SocketHandler | None = None
         self.extensions: list[Extension] = []
+        self.on_too_large: Callable[[Connection], None] | None = None
+        """Called once a connection has been closed for the size of a frame."""
 
     async def request(self, request: Request) -> Response:
         current_request.set(request)
@@ -116,6 +118,8 @@ class Dispatcher:
         self._connections.forget(socket)
         for extension in self.extensions:
             extension.part(connection)
+        if code == MESSAGE_TOO_BIG and self.on_too_large is not None:
+            self.on_too_large(connection)
         self._agent.emit("disconnect", {"connectionId": connection.id, "code": code})
         await self._guarded(self._agent.on_close, connection, code, reason, was_clean)
 

@@ -83,6 +83,7 @@ class AIChatAgent(Agent[State]):
         self.__conversations = attach(ctx, Conversations(self, self.__start_attachments))
         protocol = ChatProtocol(self.__conversations, lambda: self.max_inline_media_bytes)
         part_of(ctx, Dispatcher).extensions.append(protocol)
+        part_of(ctx, Dispatcher).on_too_large = protocol.note_too_large
 
     # Hooks.
 

@@ -62,6 +62,8 @@ class Browsers(Listener):
         self.shown = Shown(store, max_inline)
         self.feed = Feed(store, self.shown)
         self._have_probed: set[Connection] = set()
+        self.owed_a_snapshot: set[Connection] = set()
+        """When a run next ends, since they hold more than they should post again."""
         self.stream: Stream | None = None
         self.handshake = Handshake(store, self)
         self._ends: OrderedDict[str, RequestEnd] = OrderedDict()
@@ -139,6 +141,7 @@ class Browsers(Listener):
     def forget(self, connection: Connection) -> None:
         self.handshake.forget(connection)
         self._have_probed.discard(connection)
+        self.owed_a_snapshot.discard(connection)
         if self.stream is not None:
             self.stream.mute(connection)
 
@@ -175,9 +178,11 @@ class Browsers(Listener):
                 # Chunks carry the media itself, which a tab must give up for a link.
                 has_media = stream is not None and self.shown.linked(run.fold.id) is not None
                 self._is_unsettled |= has_media
-                if run.wrote or run.diverged:
-                    spared = None if has_media else self._already_has_reply(run, stream)
-                    self._broadcast_snapshot(spared)
+                owed, self.owed_a_snapshot = self.owed_a_snapshot, set()
+                if has_media or owed:
+                    self._broadcast_snapshot(None)
+                elif run.wrote or run.diverged:
+                    self._broadcast_snapshot(self._already_has_reply(run, stream))
             self._is_unsettled |= run.diverged or (run.continuation and stream is not None)
             # A tab with several requests open puts their replies in an order of its own.
             self._is_unsettled |= len(self._store.queue) > 0

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MAX_PARKED_PROBES = 256
 RECOVERING_NOTICE_LIFETIME = 900
+MAX_TOO_LARGE_NOTICES = 256
 
 
 class Handshake:
@@ -28,6 +29,8 @@ class Handshake:
         self._browsers = browsers
         self._waiting: dict[Connection, str | None] = {}
         """Sockets that were told `pending`, with their probe's id."""
+        self._too_large: dict[str, str] = {}
+        """By the id of a connection that was closed for a frame's size: the id of its notice."""
         for connection_id, probe_id in store.state.now.parked_probes.items():
             self._waiting |= dict.fromkeys(store.app.get_connections(connection_id), probe_id)
 
@@ -38,6 +41,7 @@ class Handshake:
         # A tab that reconnects does not fetch the history again, and may have missed anything.
         # But it skips what it has seen of a continuation, so a snapshot would take that away.
         may_have_news = store.policy.server_owns_history or store.transcript.was_ever_used
+        may_have_news |= connection.id in self._too_large
         if mode := declared_mode(connection):
             self._browsers.feed.start(connection, mode)
         elif may_have_news and not (live and live.continuation):
@@ -58,7 +62,15 @@ class Handshake:
         if probe_id is not None and len(probe_id) > MAX_ID_LENGTH:
             raise ValueError(f"a probe's id may have {MAX_ID_LENGTH} characters")
         self._waiting.pop(connection, None)
-        self._give(answer_probe(self._situation(connection)), connection, probe_id)
+        answer, notice = (
+            answer_probe(self._situation(connection)),
+            self._too_large.get(connection.id),
+        )
+        if notice is not None and answer in (Answer.IDLE, Answer.OFFER_ERROR):
+            self._offer(connection, notice, probe_id)
+        else:
+            self._too_large.pop(connection.id, None)
+            self._give(answer, connection, probe_id)
         self._park()
 
     def ack(self, connection: Connection, request_id: str) -> None:
@@ -67,11 +79,24 @@ class Handshake:
         log(logging.DEBUG, "chat:resume:ack", connection=connection.id, request=request_id)
         if stream is not None and stream.run.request_id == request_id:
             stream.replay_to(connection)
+        elif self._too_large.get(connection.id) == request_id:
+            del self._too_large[connection.id]
+            text = (
+                "What was sent was too large, and did not arrive. The agent takes "
+                f"{store.ctx.settings.max_message_bytes} bytes at once. Send less."
+            )
+            connection.send(browsers.done_frame(RequestEnd(request_id, [], "error", text)))
         elif terminal is not None and terminal.request_id == request_id:
             end = RequestEnd(request_id, terminal.user_message_ids, "error", terminal.text)
             connection.send(browsers.done_frame(end))
         else:
             connection.send(browsers.replayed_done_frame(request_id))
+
+    def note_too_large(self, connection: Connection) -> None:
+        """The hook shows nothing of the close. When it is back, it is offered a failed stream."""
+        self._too_large[connection.id] = self._store.ctx.new_id()
+        if len(self._too_large) > MAX_TOO_LARGE_NOTICES:
+            del self._too_large[next(iter(self._too_large))]
 
     def forget(self, connection: Connection) -> None:
         self._waiting.pop(connection, None)

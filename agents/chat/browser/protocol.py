@@ -95,6 +95,10 @@ class ChatProtocol:
     def part(self, connection: Connection) -> None:
         self._browsers.forget(connection)
 
+    def note_too_large(self, connection: Connection) -> None:
+        if not chat_mode_of(connection):
+            self._browsers.handshake.note_too_large(connection)
+
     async def take_request(self, request: Request) -> Response | None:
         tail = request.scope.get(paths.TAIL_KEY, paths.segments(request.scope["path"]))
         if tail[-1:] == [HISTORY_SEGMENT]:
@@ -159,8 +163,10 @@ class ChatProtocol:
         if not self._trusts:
             request, was_overruled = vetted_request(self._engine, request)
         agrees = self._engine.intake.submit(request, connection)
-        if not agrees or was_overruled or links.is_sender_behind():
+        if not agrees or was_overruled:
             self._browsers.show_history(connection)
+        if not chat_mode_of(connection) and links.is_sender_behind():
+            self._browsers.owed_a_snapshot.add(connection)
 
     def _check_is_new(self, request: ChatRequest) -> None:
         """A client that holds only a page cannot tell, and all that follows would be deleted."""
