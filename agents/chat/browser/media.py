@@ -16,7 +16,7 @@ from agentsrt.agents.chat.messages.message import Message, Part, is_tool
 
 SEGMENT = "get-media"
 _NAME = re.compile(r"(?P<digest>[0-9a-f]{32})-(?P<message>[A-Za-z0-9_-]+)")
-_LINK = re.compile(rf"(?:https?://[^?#]*/|/[^?#]*/)?{SEGMENT}/(?P<name>[\w-]+)(?:\?.*)?")
+_LINK = re.compile(rf"(?:https?://[^?#]*/|/[^?#]*/)?{SEGMENT}/(?P<name>[\w-]+)(?:[?#].*)?")
 _DATA_URL = re.compile(r"data:(?:[\w.+-]+/[\w.+-]+)?(?:;[^,]{0,255})?,")
 _FILE_PARTS = ("file", "reasoning-file")
 _BARE_KEYS = ("data", "blob")
