@@ -98,11 +98,8 @@ class Browsers(Listener):
         if chat_mode_of(connection) or connection in self._have_probed or self.stream is not None:
             return
         self._have_probed.add(connection)
-        transcript = self._store.transcript
-        # Escaping at most doubles it.
-        if 2 * sum(each.size for each in transcript.entries()) <= self.shown.room_to_post_back:
-            return
-        if len(self.shown.window()) < len(transcript):
+        shown = self.shown
+        if not shown.surely_has_room() and len(shown.window()) < len(self._store.transcript):
             self._send_snapshot([connection], connect=True)
 
     def done_frame(

@@ -26,6 +26,7 @@ FRAMES_READ = 4
 this many times the most that it could have carried."""
 
 _MARK = f"{media.SEGMENT}/".encode()
+_SIGNS_OF_MEDIA = (_MARK, b'"data:', b'"mimeType"')
 
 
 class PostedLinks:
@@ -43,11 +44,14 @@ class PostedLinks:
 
     def resolved(self, posted: Sequence[Message], *, is_request: bool) -> list[Message]:
         """Raises `RefusedError`."""
+        everything = msgspec.json.encode(posted)
+        self._posted_bytes = size_in_request(everything)
+        if not any(sign in everything for sign in _SIGNS_OF_MEDIA):
+            return list(posted)
         messages = []
         for message in posted:
             self._has_lost = False
             json = msgspec.json.encode(message)
-            self._posted_bytes += size_in_request(json)
             if self._shown.may_have_media(len(json)):
                 self._large_ids.append(message.id)
             messages.append(self._resolved(message) if _MARK in json else message)

@@ -20,7 +20,7 @@ _decoder = msgspec.json.Decoder(Message)
 
 
 class Piece(NamedTuple):
-    """One message as JSON. Its links are relative."""
+    """A message as JSON, with relative links. Or several with none, and commas between them."""
 
     json: bytes
     has_links: bool = False
@@ -82,12 +82,23 @@ class Shown:
 
     def everything(self) -> list[Piece]:
         transcript = self._transcript
+        if not self.may_have_media(max(self._sizes(), default=0)):
+            return [Piece(transcript.as_json(whole=True)[1:-1])]
         return [self.linked(each) or Piece(transcript.json_of(each)) for each in transcript.ids()]
+
+    def surely_has_room(self) -> bool:
+        """To post back the whole history, although escaping may double its size."""
+        return 2 * sum(self._sizes()) <= self.room_to_post_back
+
+    def _sizes(self) -> list[int]:
+        return [entry.size for entry in self._transcript.entries()]
 
     def window(self) -> list[Piece]:
         """The newest messages, as far back as a client that posts them all back has room for."""
         transcript, budget = self._transcript, self._store.app.hydration_byte_budget
         to_read, room = budget * BUDGETS_READ_FOR_A_SNAPSHOT, self.room_to_post_back
+        if self.surely_has_room() and not self.may_have_media(max(self._sizes(), default=0)):
+            return [Piece(transcript.as_json()[1:-1])]  # The usual case.
         limit = self._max_inline()
         pieces: list[Piece] = []
         for entry in reversed(transcript.entries()):
