@@ -10,6 +10,7 @@ from contextlib import suppress
 import msgspec
 
 from agentsrt.agents.chat.history.overflow import Overflow
+from agentsrt.agents.chat.history.path import Entry, Paths
 from agentsrt.agents.chat.messages.message import Message, is_settled, tool_parts
 from agentsrt.runtime.context import ActorContext, note
 from agentsrt.runtime.storage.sql import Table
@@ -28,17 +29,6 @@ CREATE TABLE agentsrt_messages (
 );
 CREATE TABLE agentsrt_leaves (conversation TEXT PRIMARY KEY, id TEXT) WITHOUT ROWID;
 """
-_PATH = """
-WITH RECURSIVE path (id, parent_id, role, has_open_calls, size, depth) AS (
-    SELECT id, parent_id, role, has_open_calls, size, 0 FROM agentsrt_messages
-    WHERE conversation = ?1
-    AND id = coalesce(?2, (SELECT id FROM agentsrt_leaves WHERE conversation = ?1))
-    UNION ALL
-    SELECT m.id, m.parent_id, m.role, m.has_open_calls, m.size, depth + 1
-    FROM path JOIN agentsrt_messages m ON m.conversation = ?1 AND m.id = path.parent_id
-)
-SELECT id, role, has_open_calls, size FROM path ORDER BY depth DESC
-"""
 _PUT = """
 INSERT INTO agentsrt_messages VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
 ON CONFLICT DO UPDATE SET role = ?4, has_open_calls = ?5, size = ?7, json = ?8
@@ -50,15 +40,11 @@ CROSS JOIN agentsrt_messages m ON m.conversation = ?1 AND m.id = wanted.value
 _ONE = "conversation = ? AND id = ?"
 _SET_PARENT = f"UPDATE agentsrt_messages SET parent_id = ? WHERE {_ONE}"
 _NEAR_THE_END = 8
+_SINGLE_READS = 4
+_SINGLE_LOOKUPS = 32
 
 _encoder = msgspec.json.Encoder()
 _decoder = msgspec.json.Decoder(Message)
-
-
-class _Entry(msgspec.Struct, eq=False, gc=False):
-    id: str
-    role: str
-    size: int
 
 
 class Transcript:
@@ -79,9 +65,10 @@ class Transcript:
         self._budget = budget
         self._table = Table(ctx.storage.sql, "agentsrt_messages", _SCHEMA)
         self._overflow = Overflow(ctx, conversation, "message")
+        self._paths = Paths(ctx, conversation, self._table)
         self._loaded_at_undo_count: int | None = None
-        self._path: list[_Entry] = []
-        self._by_id: dict[str, _Entry] = {}
+        self._path: list[Entry] = []
+        self._by_id: dict[str, Entry] = {}
         self._off_path: set[str] | None = None
         self._children_off_path: dict[str | None, set[str]] | None = None
         self._last_found = 0
@@ -90,6 +77,8 @@ class Transcript:
         self._cache: dict[str, bytes] = {}
         self._cached_bytes = 0
         self._is_hydrated = False
+        self._single_reads = self._single_lookups = 0
+        self._system_ids: set[str] = set()
         self.version = 0
 
     # Reading the path. Every message is a fresh copy.
@@ -151,6 +140,12 @@ class Transcript:
             return None
         return _decoder.decode(self._json(message_id))
 
+    def get_many(self, message_ids: list[str]) -> list[Message]:
+        """In one statement, and without the rest of the window."""
+        self._load()
+        self._fetch(message_ids)
+        return [_decoder.decode(self._cache.get(id) or self._stored(id)) for id in message_ids]
+
     def holds_exactly(self, message: Message) -> bool:
         self._load()
         if message.id not in self._by_id:
@@ -172,17 +167,21 @@ class Transcript:
             return self._cache.get(message_id) or self._stored(message_id)
         return self._json(message_id)
 
-    def entries(self) -> list[_Entry]:
+    def entries(self) -> list[Entry]:
         """The path itself, not a copy. Writes change it, but a move or an undo leaves it behind."""
         return self._load()
 
     def position(self, message_id: str) -> int:
         return self._index(message_id)
 
+    def system_positions(self) -> list[int]:
+        self._load()
+        return sorted(map(self._index, self._system_ids))
+
     # Reading the whole tree.
 
     def has_anywhere(self, message_id: str) -> bool:
-        return message_id in self or message_id in self._ids_off_path()
+        return message_id in self or self._is_off_path(message_id)
 
     def get_anywhere(self, message_id: str) -> Message | None:
         if message_id in self:
@@ -197,7 +196,13 @@ class Transcript:
 
     def path_to(self, message_id: str) -> list[str]:
         """The ids from its root down to it. Empty if it is not stored."""
-        return [row[0] for row in self._table.read(_PATH, self._conversation, message_id)]
+        return list(self.roles_up_to(message_id))
+
+    def roles_up_to(self, message_id: str) -> dict[str, str]:
+        """By id, in the order of `path_to`."""
+        if message_id in self:
+            return {each.id: each.role for each in self._path[: self._index(message_id) + 1]}
+        return {each.id: each.role for each in self._paths.to(message_id)}
 
     # Writing.
 
@@ -211,7 +216,7 @@ class Transcript:
         index = self._index(before) if before is not None and before in self else len(self._path)
         parent = self._path[index - 1].id if index else None
         row = (message.id, parent, message.role, has_open_calls, self._ctx.now(), len(data))
-        is_off_path = entry is None and message.id in self._ids_off_path()
+        is_off_path = entry is None and self._is_off_path(message.id)
         if is_off_path and self._stored(message.id) == data:
             return False
         with self._ctx.storage.transaction():
@@ -220,16 +225,20 @@ class Transcript:
                 self._link(index, message.id)
             if not is_off_path:
                 self._hold(message, data, index, has_open_calls)
+            if entry is None and not is_off_path:
+                self._paths.grown_to(self._path)
             self._on_write(message.id, message, entry is None and not is_off_path)
         return True
 
     def _hold(self, message: Message, data: bytes, index: int, has_open_calls: bool) -> None:
         if (entry := self._by_id.get(message.id)) is None:
-            entry = self._by_id[message.id] = _Entry(message.id, message.role, 0)
+            entry = self._by_id[message.id] = Entry(message.id, message.role, 0, 0, index)
             self._path.insert(index, entry)
         self._forget(message.id)
         entry.role, entry.size = message.role, len(data)
         self._remember(message.id, data)
+        if message.role == "system":
+            self._system_ids.add(message.id)
         if has_open_calls:
             self._with_open_calls[message.id] = None
             self._note_calls(message)
@@ -312,6 +321,14 @@ class Transcript:
             query = "INSERT OR REPLACE INTO agentsrt_leaves VALUES (?, ?)"
             self._table.write(query, self._conversation, parent)
 
+    def _is_off_path(self, message_id: str) -> bool:
+        """For an id that is not on it. A turn asks only a few times, and an import very often."""
+        self._single_lookups += 1
+        if self._off_path is None and self._single_lookups <= _SINGLE_LOOKUPS:
+            query = f"SELECT 1 FROM agentsrt_messages WHERE {_ONE}"
+            return bool(self._table.read(query, self._conversation, message_id))
+        return message_id in self._ids_off_path()
+
     def _ids_off_path(self) -> set[str]:
         self._load()
         if self._off_path is None:
@@ -335,13 +352,14 @@ class Transcript:
         self._loaded_at_undo_count = None
         self.version += 1
 
-    def _load(self) -> list[_Entry]:
+    def _load(self) -> list[Entry]:
         if self._loaded_at_undo_count != (undo_count := self._ctx.storage.undo_count):
-            rows = self._table.read(_PATH, self._conversation, None)
-            self._path = [_Entry(message_id, role, size) for message_id, role, _, size in rows]
+            self._path = self._paths.active()
             self._by_id = {entry.id: entry for entry in self._path}
+            self._system_ids = {entry.id for entry in self._path if entry.role == "system"}
+            self._single_reads = self._single_lookups = 0
             self._off_path = None
-            self._with_open_calls = {row[0]: None for row in rows if row[2]}
+            self._with_open_calls = {each.id: None for each in self._path if each.had_open_calls}
             self._ids_by_call = None
             self._cache, self._cached_bytes, self._is_hydrated = {}, 0, False
             self._loaded_at_undo_count = undo_count
@@ -350,6 +368,8 @@ class Transcript:
     def _index(self, message_id: str) -> int:
         path = self._load()
         entry = self._by_id[message_id]
+        if entry.position < len(path) and path[entry.position] is entry:
+            return entry.position
         # Changes come at the ends, or work their way along the path.
         if path[0] is entry:
             return 0
@@ -357,6 +377,7 @@ class Transcript:
             with suppress(ValueError):
                 self._last_found = path.index(entry, max(0, start))
                 break
+        entry.position = self._last_found
         return self._last_found
 
     def _window(self, hidden: Container[str]) -> list[str]:
@@ -371,15 +392,21 @@ class Transcript:
 
     def _hydrate(self) -> None:
         """One statement for the whole window, rather than one for each message after a wake."""
-        ids = [each for each in self._window(()) if each not in self._cache]
-        rows = self._table.read(_MANY, self._conversation, _encoder.encode(ids).decode())
-        for message_id, first, size in rows:
-            self._remember(message_id, self._overflow.get(message_id, first, size))
+        self._fetch(self._window(()))
         self._is_hydrated = True
+
+    def _fetch(self, message_ids: Iterable[str]) -> None:
+        if ids := [each for each in message_ids if each not in self._cache]:
+            rows = self._table.read(_MANY, self._conversation, _encoder.encode(ids).decode())
+            for message_id, first, size in rows:
+                self._remember(message_id, self._overflow.get(message_id, first, size))
 
     def _json(self, message_id: str) -> bytes:
         if not self._is_hydrated and message_id not in self._cache:
-            self._hydrate()
+            # A turn on a long, compacted chat reads only its end.
+            self._single_reads += 1
+            if self._single_reads > _SINGLE_READS:
+                self._hydrate()
         if (data := self._cache.get(message_id)) is None:
             data = self._stored(message_id)
             self._remember(message_id, data)
@@ -399,4 +426,5 @@ class Transcript:
     def _forget(self, message_id: str) -> None:
         self._cached_bytes -= len(self._cache.pop(message_id, b""))
         self._with_open_calls.pop(message_id, None)
+        self._system_ids.discard(message_id)
         self.version += 1
