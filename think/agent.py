@@ -114,8 +114,9 @@ class Think(WorkspaceHost, SessionRpcs, AIChatAgent[State]):
             f'{type(self).__name__} has no get_model. Define it: return model("provider:name").'
         )
 
+    @default_hook
     def get_system_prompt(self) -> str:
-        """Used only if the session's context blocks render nothing."""
+        """The session's context blocks follow it. They replace only this default."""
         return "You are a helpful assistant."
 
     def get_tools(self) -> Iterable[Tool]:

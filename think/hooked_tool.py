@@ -9,8 +9,8 @@ from __future__ import annotations
 import copy
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace as replace_fields
 
@@ -119,12 +119,12 @@ class HookedTool(Tool):
         return output
 
     def _context(self, input: Input) -> ToolCallContext:
-        observers = self._observers
+        session = self._observers.agent.session
         return ToolCallContext(
             tool_name=self.name,
             tool_call_id=current_tool_call().call_id,
             input=copy.deepcopy(input),
-            messages=observers.agent.messages if observers.reads_tool_calls else [],
+            messages=cast(Any, cache(lambda: session.messages)),
         )
 
     async def _report(self, call: ToolCallContext, began: float, **outcome: Any) -> None:

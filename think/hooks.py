@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from agentsrt.agents.chat.messages.message import Message, ToolCallView
 from agentsrt.agents.chat.results import ErrorStage
@@ -72,12 +72,25 @@ class StepContext:
     messages: list[ModelMessage]
 
 
+class _ReadWhenUsed:
+    """A field that may be given a function, since most hooks never look at the whole history."""
+
+    def __get__(self, holder: object, owner: type) -> list[Message]:
+        if holder is None:
+            raise AttributeError("messages")  # Or the dataclass would take this for a default.
+        given = vars(holder)["messages"]
+        return cast(list[Message], given() if callable(given) else given)
+
+    def __set__(self, holder: object, given: list[Message] | Callable[[], list[Message]]) -> None:
+        vars(holder)["messages"] = given
+
+
 @dataclass(frozen=True, kw_only=True)
 class ToolCallContext:
     tool_name: str
     tool_call_id: str
     input: dict[str, Any]
-    messages: list[Message]
+    messages: list[Message] = cast(Any, _ReadWhenUsed())  # noqa: RUF009
 
 
 @dataclass(frozen=True, kw_only=True)

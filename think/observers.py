@@ -10,7 +10,6 @@ from msgspec import to_builtins
 from agentsrt.agents import wire
 from agentsrt.agents.models.interface import ModelEvent
 from agentsrt.runtime.aio.crossing import call_app
-from agentsrt.runtime.default_hooks import is_overridden
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.think.hooks import StepResult, ToolCallContext, ToolCallResult, ToolDecision
 
@@ -21,9 +20,6 @@ if TYPE_CHECKING:
 class Observers:
     def __init__(self, agent: Think[Any]) -> None:
         self.agent = agent
-        self.reads_tool_calls = any(
-            map(is_overridden, (agent.before_tool_call, agent.after_tool_call))
-        )
 
     async def tell_extensions_of(self, call: ToolCallContext) -> None:
         await self.ask_extensions("before_tool_call", lambda: _of_call(call))

@@ -124,6 +124,42 @@ def _search_any_script(sql: Sql) -> None:
             sql.exec("INSERT INTO agentsrt_reindexing VALUES (?, 0)", index)
 
 
+_SUMMARIES = """
+CREATE TABLE agentsrt_summaries (
+    conversation TEXT NOT NULL, id TEXT NOT NULL, summary TEXT NOT NULL,
+    first TEXT NOT NULL, last TEXT NOT NULL, count INTEGER NOT NULL,
+    UNIQUE (conversation, id)
+)
+"""
+_KEEP_ENDS = """
+INSERT INTO agentsrt_summaries
+SELECT conversation, id, summary, ids ->> 0, ids ->> '$[#-1]', json_array_length(ids)
+FROM (SELECT *, CAST(covered AS TEXT) AS ids FROM agentsrt_compactions WHERE rowid = ?)
+"""
+
+
+def _keep_only_the_ends_of_summarised_runs(sql: Sql) -> None:
+    """A summary with a message put into its run was not in use, and its ends cannot say so."""
+    if not sql.has_table("agentsrt_compactions"):
+        return
+    sql.exec(_SUMMARIES)
+    old, messages = Table(sql, "agentsrt_compactions", ""), Table(sql, "agentsrt_messages", "")
+    for (conversation,) in old.read("SELECT DISTINCT conversation FROM agentsrt_compactions"):
+        query = "SELECT id, parent_id, role FROM agentsrt_messages WHERE conversation = ?"
+        tree = {id: (parent, role) for id, parent, role in messages.read(query, conversation)}
+        query = "SELECT rowid, covered FROM agentsrt_compactions WHERE conversation = ? ORDER BY 1"
+        for rowid, covered in old.read(query, conversation):
+            ids = msgspec.json.decode(covered)
+            run: list[str] = []
+            id = ids[-1]
+            while id in tree and len(run) < len(ids):
+                run += [id] if tree[id][1] != "system" else []
+                id = tree[id][0]
+            if run[::-1] == ids:
+                sql.exec(_KEEP_ENDS, rowid)
+    sql.exec("DROP TABLE agentsrt_compactions")
+
+
 SCHEMA = Schema(
     "think",
     [
@@ -131,6 +167,7 @@ SCHEMA = Schema(
         _move_into_the_shared_journal,
         _list_paused_executions,
         _search_any_script,
+        _keep_only_the_ends_of_summarised_runs,
     ],
     backfill=reindex_some,
 )

@@ -13,17 +13,20 @@ from agentsrt.agents.chat.context import ChatContext, scope_of
 from agentsrt.agents.chat.conversation import last_body
 from agentsrt.agents.chat.messages.chunks import RawChunk
 from agentsrt.agents.chat.results import ClientTool
+from agentsrt.agents.chat.window.reading import Reading
 from agentsrt.agents.models.interface import ModelRequest
 from agentsrt.agents.tools.tool import Tool, declared_tools
 from agentsrt.agents.trust import trusts_clients
 from agentsrt.runtime.aio.crossing import call_app, call_plain
 from agentsrt.runtime.context import part_of
+from agentsrt.runtime.default_hooks import is_overridden
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.errors import CopyError
 from agentsrt.think.hooked_tool import HookedTool
 from agentsrt.think.hooks import TurnConfig, TurnContext
-from agentsrt.think.loop import ThinkLoop, history_of
+from agentsrt.think.loop import ThinkLoop
 from agentsrt.think.observers import Observers
+from agentsrt.think.session.session import compactor_of
 from agentsrt.think.steps import Prompts
 from agentsrt.think.workspace.tools import workspace_tools
 
@@ -65,14 +68,14 @@ async def tool_between_turns(agent: Think[Any], name: str) -> Tool | None:
     """The server tool that a continuation would have, for work that outlives its turn."""
     if patience := agent.wait_for_mcp_connections:
         await agent.mcp.wait_for_connections(patience)
-    turn = await _gather(agent, (), last_body(agent.session), continuation=True)
+    turn, _ = await _gather(agent, (), last_body(agent.session), continuation=True)
     added = (await _apps_config(agent, turn)).tools
     return {each.name: each for each in (*turn.tools.values(), *added)}.get(name)
 
 
 async def run_turn(agent: Think[Any], ctx: ChatContext) -> AsyncGenerator[RawChunk, None]:
     observers = Observers(agent)
-    turn = await _gather(agent, ctx.client_tools, ctx.body, continuation=ctx.continuation)
+    turn, reading = await _gather(agent, ctx.client_tools, ctx.body, continuation=ctx.continuation)
     config = await _with_extensions_wishes(observers, turn, await _apps_config(agent, turn))
     if (asked := part_of(agent.ctx, Prompts).output_of(agent.session.id)) is not None:
         config = replace(config, output=asked)
@@ -93,7 +96,7 @@ async def run_turn(agent: Think[Any], ctx: ChatContext) -> AsyncGenerator[RawChu
     ]
     withdraw_stand_ins(scope_of(ctx).store, names_run_here(tools))
     model = config.model or turn.model
-    loop = ThinkLoop(scope_of(ctx), observers, model, template, tools, turn.messages, config)
+    loop = ThinkLoop(scope_of(ctx), observers, model, template, tools, reading, config)
     shows_reasoning = (
         agent.send_reasoning if config.send_reasoning is None else config.send_reasoning
     )
@@ -116,7 +119,7 @@ async def _gather(
     body: dict[str, Any],
     *,
     continuation: bool,
-) -> TurnContext:
+) -> tuple[TurnContext, Reading]:
     model = call_plain(agent.get_model)
     if isinstance(model, str):
         raise TypeError(f"get_model must return a Model, such as model({model!r}).")
@@ -124,17 +127,25 @@ async def _gather(
     for each in client_tools:
         if each.name not in tools or trusts_clients(agent.ctx):
             tools[each.name] = Tool(each.name, each.description or "", each.parameters)
-    system = await agent.session.freeze_system_prompt() or agent.get_system_prompt()
-    if agent.include_workspace_tools:
-        system = f"{system}\n\n{WORKSPACE_NOTE}"
-    return TurnContext(
+    system = await _system_prompt(agent)
+    reading = compactor_of(agent.session).for_latest_model()
+    turn = TurnContext(
         system=system,
-        messages=history_of(agent.session),
+        messages=reading.messages,
         tools=tools,
         model=model,
         continuation=continuation,
         body=body,
     )
+    return turn, reading
+
+
+async def _system_prompt(agent: Think[Any]) -> str:
+    """The app's own comes first, since blocks change more often. They replace only the default."""
+    blocks = await agent.session.freeze_system_prompt()
+    own = agent.get_system_prompt() if is_overridden(agent.get_system_prompt) or not blocks else ""
+    note = WORKSPACE_NOTE if agent.include_workspace_tools else ""
+    return "\n\n".join(each for each in (own, blocks, note) if each)
 
 
 async def _with_extensions_wishes(

@@ -27,8 +27,11 @@ from agentsrt.agents.chat.loop.tool_batch import plain_output
 from agentsrt.agents.chat.messages.chunks import Chunk, RawChunk
 from agentsrt.agents.chat.messages.message import INPUT_AVAILABLE, is_settled, tool_name, tool_parts
 from agentsrt.agents.chat.messages.tool_states import INTERRUPTED, as_object, is_approved
+from agentsrt.agents.chat.window.planner import Plan
+from agentsrt.agents.chat.window.window import name_of
 from agentsrt.agents.models.interface import (
     Finish,
+    ModelError,
     ModelEvent,
     ModelMessage,
     ModelRequest,
@@ -67,8 +70,9 @@ class _AgentLoop(Loop):
     def __init__(
         self, ctx: ChatContext, agent: AbstractAgent[Any, Any], options: dict[str, Any]
     ) -> None:
-        super().__init__(scope_of(ctx), self, ModelRequest(messages=[]), [], None)
         self._agent = agent
+        self._given_options = options
+        super().__init__(scope_of(ctx), self, ModelRequest(messages=[]), [], None)
         self._batch = self._new_batch()
         self._send, self._receive = trio.open_memory_channel[Any](0)
         self._calls: dict[str, ToolCall] = {}
@@ -82,9 +86,15 @@ class _AgentLoop(Loop):
         self._is_text = str in (wanted if isinstance(wanted, list | tuple) else [wanted])
         self._options = options | self._resumption() | self._additions(ctx, options)
 
+    def _model_name(self) -> str:
+        model = self._given_options.get("model") or self._agent.model
+        return name_of(getattr(model, "model_name", model))
+
     def _resumption(self) -> dict[str, Any]:
         """A call that is owed a run has no result in the history, so the agent begins with it."""
-        request, not_yet_run = self.request(), self._scope.calls_not_yet_run
+        self._window.marks = (plan := self._plan()).marks
+        self._first_plan: Plan | None = plan
+        request, not_yet_run = self.request(plan), self._scope.calls_not_yet_run
         messages = tidied(request)
         owed = {
             part["toolCallId"]: part
@@ -142,7 +152,7 @@ class _AgentLoop(Loop):
 
     async def agents_chunks(self) -> AsyncGenerator[RawChunk, None]:
         yield {"type": "start"}
-        instance_of(self._ctx).tasks.start_in(self._scope.tools, self._run_agent, "pydantic-ai")
+        self._start_run()
         provider_tools = ProviderTools(self._choose_call_id, self._ctx.new_id)
         step: Step | None = None
         while not isinstance(item := await self._next(), outcome.Outcome):
@@ -153,12 +163,25 @@ class _AgentLoop(Loop):
             if step is not None:
                 yield self._folded({"type": "finish-step"})
             step, ids = Step(self._choose_call_id, provider_tools), []
-            async with aclosing(self._ask(self, self.request())) as events:
-                async for event in events:
-                    ids += [event.id] if isinstance(event, ToolCall) else []
-                    for chunk in step.chunks(event):
-                        yield self._folded(chunk)
-            self._count(step.finish.usage)
+            # A run holds its own history, which can be cut only by starting another.
+            plan, self._first_plan = self._first_plan or self._plan(may_cut=False), None
+            try:
+                async with aclosing(self._ask(self, self.request(plan), plan)) as events:
+                    async for event in events:
+                        ids += [event.id] if isinstance(event, ToolCall) else []
+                        for chunk in step.chunks(event):
+                            yield self._folded(chunk)
+            except Exception as error:
+                if not await self._make_room(error, plan, step):
+                    if not isinstance(error, ModelError):
+                        raise
+                    raise self._window.explained(error, plan) from error
+                self._options.pop("deferred_tool_results", None)
+                self._options |= self._resumption()
+                self._start_run()
+                step = None
+                continue
+            self._count(step)
             self._calls = dict(zip(ids, step.calls, strict=True))
             for chunk in step.close_part():
                 yield self._folded(chunk)
@@ -175,6 +198,9 @@ class _AgentLoop(Loop):
                 yield self._folded(chunk)
         reason = step.finish.reason if step and self._run.output is None else "stop"
         yield {"type": "finish", "finishReason": reason}
+
+    def _start_run(self) -> None:
+        instance_of(self._ctx).tasks.start_in(self._scope.tools, self._run_agent, "pydantic-ai")
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         while True:
@@ -297,9 +323,9 @@ class _AgentLoop(Loop):
     def has_answer(self) -> bool:
         return self._is_text and bool(self._closing_texts())
 
-    def request(self) -> ModelRequest:
+    def request(self, plan: Plan | None = None) -> ModelRequest:
         """A value that was cut off is asked for afresh, since only a whole one can be validated."""
-        messages = (request := self._request(0)).messages
+        messages = (request := self._request(0, plan or self._plan(may_cut=False))).messages
         while not self._is_text and messages and messages[-1].role == "assistant":
             messages.pop()
         return request

@@ -3,6 +3,7 @@ import base64
 import pytest
 
 from agentsrt import App, ChatRecovery, ClientTool, Message, ModelError, RecoveryOptions, Tool, tool
+from agentsrt.agents.chat.window.shorten import TURNS_KEPT_WHOLE, TURNS_PER_BATCH
 from agentsrt.models import File, Finish, Reasoning, Text, Usage
 from agentsrt.testing import current_sim, simulate
 from agentsrt.think import StepConfig, ToolDecision, TurnConfig, create_compact_function
@@ -176,13 +177,13 @@ async def test_older_messages_are_shortened_for_the_model_only(sim):
         """Say a lot."""
         return "x" * 900
 
-    sim.model.reply(call("dump", {})).reply("y" * 11_000).reply("2").reply("3")
+    sim.model.reply(call("dump", {})).reply("y" * 11_000)
     tab = await open_tab(sim, dump=dump)
-    for text in ("one", "two", "three"):
-        await tab.send(text)
-    assert len(sim.model.requests[2].messages[2].content[0].content) == 900
-    sim.model.reply("4")
-    await tab.send("four")
+    await tab.send("first")
+    for number in range(2, TURNS_KEPT_WHOLE + TURNS_PER_BATCH + 1):
+        assert len(sim.model.requests[-1].messages[2].content[0].content) == 900
+        sim.model.reply(str(number))
+        await tab.send("more")
     last = sim.model.requests[-1]
     assert (len(last.messages[2].content[0].content), len(texts(last)[1])) == (500, 10_000)
     assert (len(outputs(tab)[0]), len(tab.messages[1].text)) == (900, 11_000)
@@ -202,7 +203,7 @@ async def test_an_image_that_is_read_reaches_the_model_as_a_file(sim):
 
 
 @pytest.mark.parametrize("can_compact", [True, False])
-async def test_an_overflow_compacts_and_tries_again_if_it_can(sim, can_compact):
+async def test_an_overflow_is_met_with_a_summary_or_else_by_leaving_messages_out(sim, can_compact):
     async def summarise(prompt):
         return "A summary."
 
@@ -212,13 +213,14 @@ async def test_an_overflow_compacts_and_tries_again_if_it_can(sim, can_compact):
 
     tab = await open_tab(sim, configure_session=configure_session)
     for number in range(4):
-        sim.model.reply(f"A{number}")
+        sim.model.reply(f"A{number} " * 50)
         await tab.send(f"Q{number}")
     sim.model.reply(ModelError("too long", "context_overflow")).reply("Fits.")
     await tab.send("last")
-    assert (tab.text, tab.error) == (("Fits.", None) if can_compact else ("", "too long"))
+    assert (tab.text, tab.error) == ("Fits.", None)
+    assert ("Q0" in texts(sim.model.requests[-1])) == can_compact
     assert any("A summary." in text for text in texts(sim.model.requests[-1])) == can_compact
-    assert len(await tab.history()) == 9 + can_compact
+    assert len(await tab.history()) == 10
 
 
 async def test_the_app_chooses_what_clients_hear_of_an_error(sim):

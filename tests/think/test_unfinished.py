@@ -6,7 +6,7 @@ import trio
 from agentsrt import App, RetryOptions, tool
 from agentsrt.models import Finish
 from agentsrt.testing import crash_everywhere, simulate
-from agentsrt.think import agent_tool, create_execute_tool, scheduled_prompt
+from agentsrt.think import TurnConfig, agent_tool, create_execute_tool, scheduled_prompt
 from support.think_app import Base, call, run_events
 from support.workflows import Errands, in_lab
 
@@ -135,3 +135,16 @@ async def test_a_workflows_prompt_takes_no_unfinished_turn_for_an_answer(lab, la
     await lab.play(lambda step, _: step.prompt("a", "?", retry=RetryOptions(max_attempts=1)))
     run = await lab.after(10)
     assert run.status == "failed" and words in run.error
+
+
+class Stopped(Prompted):
+    async def before_turn(self, ctx):
+        return TurnConfig(stop_when=lambda steps: True)
+
+
+@in_lab("trio", cls=Stopped)
+async def test_a_stop_that_the_app_asked_for_is_told_apart_and_fails_no_prompt_step(lab):
+    lab.sim.model.reply("Filed.", LOOK).reply(LOOK)
+    await lab.play(lambda step, _: step.prompt("a", "?"))
+    assert (await lab.after(10)).result == "Filed."
+    assert (await lab.sim.get(Stopped, "s").chat("go")).unfinished == "stop-when"

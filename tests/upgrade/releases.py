@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import subprocess
 import sys
 import tarfile
@@ -18,10 +19,19 @@ COMMITS = {
 
 
 def unpack_source(release, folder):
-    """From the git history."""
-    archive = subprocess.check_output(["git", "archive", COMMITS[release]], cwd=HERE.parents[1])
+    """From the git history. It is given by its format, or by its commit."""
+    commit = COMMITS.get(release, release)
+    archive = subprocess.check_output(["git", "archive", commit], cwd=HERE.parents[1])
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="tar")
+
+
+def data_written_by(release, program, folder):
+    """Runs a program on that release, with a data folder as its argument, and returns that."""
+    unpack_source(release, folder / "release")
+    environment = os.environ | {"PYTHONPATH": str(folder / "release" / "src")}
+    subprocess.run([sys.executable, "-c", program, folder / "data"], env=environment, check=True)
+    return folder / "data"
 
 
 def command_of(release, folder):

@@ -1,15 +1,10 @@
 """Text that the previous release indexed is found in any script. Its own code writes the data."""
 
-import io
-import os
 import sqlite3
-import subprocess
-import sys
-import tarfile
 from contextlib import closing
 
 import pytest
-from upgrade.releases import HERE
+from upgrade.releases import data_written_by
 
 from agentsrt import App, Think, open_runtime
 from agentsrt.testing import explore
@@ -58,12 +53,7 @@ class Bot(Think):
 
 @pytest.fixture
 def data(tmp_path):
-    source = subprocess.check_output(["git", "archive", RELEASE], cwd=HERE.parents[1])
-    with tarfile.open(fileobj=io.BytesIO(source)) as files:
-        files.extractall(tmp_path / "release", filter="tar")
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "release" / "src")}
-    subprocess.run([sys.executable, "-c", WRITE, tmp_path / "data"], env=environment, check=True)
-    return tmp_path / "data"
+    return data_written_by(RELEASE, WRITE, tmp_path)
 
 
 async def test_old_text_is_found_and_erased_and_the_file_needs_none_of_our_code(data):

@@ -5,16 +5,33 @@ from typing import Literal
 
 import msgspec
 
-from agentsrt.agents.chat.messages.message import OUTPUT_AVAILABLE, Message, tool_name, tool_parts
+from agentsrt.agents.chat.messages.message import (
+    OUTPUT_AVAILABLE,
+    Message,
+    Part,
+    is_tool,
+    tool_name,
+    tool_parts,
+)
 from agentsrt.agents.tools.tool import Tool, tool
 from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.think.session.blocks import Blocks
 
 UNLOADED = "[Unloaded. Call load_context to read it again.]"
+MAX_FOUND_CHARS = 50_000
 
 
 class EntryMetadata(msgspec.Struct):
     title: str | None = None
+
+
+def _page_of(found: str, offset: int) -> str:
+    if not 0 <= offset < len(found):
+        raise ValueError(f"offset must be from 0 to {len(found) - 1}. It counts characters.")
+    if (end := offset + MAX_FOUND_CHARS) >= len(found):
+        return found[offset:]
+    note = f"[Cut at character {end} of {len(found)}. Repeat the search with offset={end}.]"
+    return f"{found[offset:end]}\n{note}"
 
 
 def block_tools(blocks: Blocks) -> list[Tool]:
@@ -37,10 +54,11 @@ def block_tools(blocks: Blocks) -> list[Tool]:
         limit = "" if block.max_tokens is None else f" of {block.max_tokens}"
         return f"Saved. {label} now holds {block.tokens}{limit} tokens."
 
-    async def search_context(label: str, query: str) -> str:
+    async def search_context(label: str, query: str, offset: int = 0) -> str:
         """Find the entries of a searchable context block that hold every word of the query."""
         provider = blocks.able_to("search", label).provider
-        return await call_app(provider.search, query) or "Nothing was found."
+        found: str = await call_app(provider.search, query) or "Nothing was found."
+        return _page_of(found, offset) if isinstance(found, str) else found
 
     async def load_context(label: str, key: str) -> str:
         """Read one of the documents that an on-demand context block lists."""
@@ -66,6 +84,11 @@ def block_tools(blocks: Blocks) -> list[Tool]:
             tools.append(tool(idempotent=method != "set")(function))
             tools[-1].description += f"\n\nLabels: {', '.join(labels)}."
     return tools
+
+
+def is_loaded_document(part: Part) -> bool:
+    is_load = is_tool(part) and tool_name(part) == "load_context"
+    return is_load and part["state"] == OUTPUT_AVAILABLE and part.get("output") != UNLOADED
 
 
 def blank_unloaded(messages: list[Message]) -> None:

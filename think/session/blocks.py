@@ -12,12 +12,12 @@ from typing import Any, Literal, Protocol
 import trio
 
 from agentsrt.agents import wire
+from agentsrt.agents.chat.window.sizes import text_tokens
 from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.errors import LimitError
 from agentsrt.runtime.storage.sql import Table
 from agentsrt.think.session.knowledge import AgentSearchProvider
-from agentsrt.think.session.tokens import text_tokens
 
 Kind = Literal["read-only", "writable", "searchable", "on-demand"]
 

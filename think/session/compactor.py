@@ -1,26 +1,54 @@
 """When a session is compacted, and what its history then looks like."""
 
+import math
 from collections.abc import Awaitable, Callable, Container
+from dataclasses import dataclass, replace
 
 import trio
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
-from agentsrt.agents.chat.messages.message import Message
+from agentsrt.agents.chat.loop.prompt import system_prompt
+from agentsrt.agents.chat.messages.message import Message, Part
 from agentsrt.agents.chat.turns.store import Store
+from agentsrt.agents.chat.window import budget
+from agentsrt.agents.chat.window.pieces import pieces_of
+from agentsrt.agents.chat.window.planner import plan
+from agentsrt.agents.chat.window.reading import Reading, read
+from agentsrt.agents.chat.window.shorten import with_older_shortened
+from agentsrt.agents.chat.window.sizes import UNLIMITED, Size, text_tokens
+from agentsrt.agents.chat.window.state import Marks
+from agentsrt.agents.chat.window.window import latest_window
 from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.diagnostics.logs import log_error
-from agentsrt.think.session.block_tools import blank_unloaded
+from agentsrt.think.session.block_tools import blank_unloaded, is_loaded_document
 from agentsrt.think.session.blocks import Blocks
-from agentsrt.think.session.overlays import Overlay, Overlays, overlaid
-from agentsrt.think.session.summarise import CompactFunction, Compaction
-from agentsrt.think.session.tokens import message_tokens, text_tokens
+from agentsrt.think.session.overlays import Overlays, is_summary
+from agentsrt.think.session.summarise import CompactFunction, Compaction, TailRoom, tail_room
 
 TokenCounter = Callable[[list[Message], str], int | Awaitable[int]]
 
 COMPACTION_TIMEOUT = 300
+GROWTH_BEFORE_ANOTHER = 0.25
+"""Of the threshold. If a compaction cannot get below that, the next waits for this much more."""
+SHARE_OF_BYTE_BUDGET = 0.5
+"""Of `hydration_byte_budget`. Photos would pass that, unsummarised, long before the threshold."""
 STATUS_FRAME = "cf_agent_session"
 ERROR_FRAME = "cf_agent_session_error"
+
+
+def is_kept(message: Message, part: Part) -> bool:
+    """A summary is as short as it is going to get, and a document was loaded on purpose."""
+    return is_summary(message) or is_loaded_document(part)
+
+
+@dataclass(frozen=True, slots=True)
+class _Measure:
+    tokens: int
+    """As the app's counter has them, or else as the provider would count them."""
+    per_estimated_token: float
+    fullness: float
+    """Above 1, it is time to compact."""
 
 
 class Compactor:
@@ -31,19 +59,36 @@ class Compactor:
         self._one_at_a_time = trio.Lock()
         self._is_check_due = False
         self._checked_version: int | None = None
-        self.overlays = Overlays(store.ctx, store.id)
-        self.has_news = False
+        self._has_news = False
+        self._fullness_left = 0.0
+        self.overlays = Overlays(store.ctx, store.id, store.transcript)
+        self.has_failed = False
         self.function: CompactFunction | None = None
         self.threshold: int | None = None
         self.counter: TokenCounter | None = None
 
-    def history(self, path: list[str]) -> list[Message]:
-        return self._messages(self._shown(path))
+    def history(self, leaf_id: str | None) -> list[Message]:
+        get = self._transcript.get_anywhere
+        shown = (get(each) if isinstance(each, str) else each for each in self.overlays.on(leaf_id))
+        return [each for each in shown if each is not None]
 
-    def for_model(self, hidden: Container[str]) -> list[Message]:
-        messages = self._messages(self._window(hidden))
-        blank_unloaded(messages)
-        return messages
+    def read(self, hidden: Container[str], marks: Marks) -> Reading:
+        max_bytes = self._store.app.hydration_byte_budget
+        reading = read(self._transcript, marks, hidden, max_bytes, self.overlays.stand_ins())
+        blank_unloaded(reading.messages)
+        return reading
+
+    def for_model(self, hidden: Container[str], marks: Marks) -> Reading:
+        reading = self.read(hidden, marks)
+        return replace(reading, messages=with_older_shortened(reading.messages, is_kept))
+
+    def for_latest_model(self) -> Reading:
+        return self.for_model(self._store.hidden_ids(), latest_window(self._store).marks)
+
+    def take_news(self) -> bool:
+        """Whether a summary was stored since this was last asked."""
+        has_news, self._has_news = self._has_news, False
+        return has_news
 
     def check_soon(self) -> None:
         if self.threshold is not None and not self._is_check_due:
@@ -51,7 +96,7 @@ class Compactor:
                 self._store.ctx.spawn(self._check, name="compaction")
                 self._is_check_due = True
 
-    async def compact(self, *, forced: bool) -> bool:
+    async def compact(self, *, forced: bool, max_tail_estimate: int = UNLIMITED.tokens) -> bool:
         """A failure is logged and told to clients. The history is then as it was."""
         if self.function is None or (self.threshold is None and not forced):
             return False
@@ -59,14 +104,16 @@ class Compactor:
             if not forced and self._checked_version == self._transcript.version:
                 return False
             version, is_compacted = self._transcript.version, False
+            self.has_failed = False
             try:
                 with trio.move_on_after(COMPACTION_TIMEOUT) as deadline:
-                    is_compacted = await self._attempt(self.function, forced)
+                    is_compacted = await self._attempt(self.function, forced, max_tail_estimate)
                 if deadline.cancelled_caught:
                     raise TimeoutError(f"The summary took over {COMPACTION_TIMEOUT} seconds.")
             except Exception as error:
                 if self._store.ctx.has_ended or isinstance(error, MemoryError):
                     raise
+                self.has_failed = True
                 log_error("session:compaction:error", error, actor=str(self._store.ctx.id))
                 self._tell({"type": ERROR_FRAME, "error": wire.error_text(error)})
             self._checked_version = version
@@ -77,75 +124,78 @@ class Compactor:
             self._is_check_due = False
         await self.compact(forced=False)
 
-    async def _attempt(self, function: CompactFunction, forced: bool) -> bool:
-        tokens, is_compacted = await self._tokens(), False
+    async def _attempt(self, function: CompactFunction, forced: bool, max_tail: int) -> bool:
+        now, is_compacted = await self._measure(), False
+        if now.fullness <= 1:
+            self._fullness_left = 0
         try:
-            if forced or (self.threshold is not None and tokens > self.threshold):
-                self._tell_status("compacting", tokens)
+            if forced or now.fullness > max(1, self._fullness_left + GROWTH_BEFORE_ANOTHER):
+                self._tell_status("compacting", now.tokens)
                 await self._store.ctx.storage.sync()  # The function may call the outside world.
-                if is_compacted := await self._summarise(function):
-                    tokens = await self._tokens()
+                max_bytes = int(self._max_stored_bytes / 2)
+                room = TailRoom(now.per_estimated_token, self.threshold, max_tail, max_bytes)
+                if is_compacted := await self._summarise(function, room):
+                    now = await self._measure()
+                    self._fullness_left = now.fullness if now.fullness > 1 else 0
         finally:
-            self._tell_status("idle", tokens)
+            self._tell_status("idle", now.tokens)
         return is_compacted
 
-    async def _summarise(self, function: CompactFunction) -> bool:
-        shown = self._window(self._store.queue.ids_after_head())
-        before = self._messages(shown)
-        if (result := await call_app(function, self._messages(shown))) is None:
+    async def _summarise(self, function: CompactFunction, room: TailRoom) -> bool:
+        before = self._unbroken()
+        reset = tail_room.set(room)
+        try:
+            result = await call_app(function, self._unbroken())
+        finally:
+            tail_room.reset(reset)
+        if result is None:
             return False
         span = _span(result, [each.id for each in before])
-        chosen = [
-            (each, message)
-            for each, message in zip(shown[span], before[span], strict=True)
-            if message.role != "system"
-        ]
-        covered = [id for each, _ in chosen for id in _ids(each)]
+        chosen = [each for each in before[span] if each.role != "system"]
         run = self._store.run
-        if not covered or (run is not None and run.fold.id in covered):
-            return False
-        if not all(self._is_unchanged(*each) for each in chosen):
+        if not chosen or (run is not None and any(each.id == run.fold.id for each in chosen)):
             return False
         with self._store.ctx.storage.transaction():
-            self.overlays.add(wire.well_formed(result.summary), covered)
+            if (added := self.overlays.add(wire.well_formed(result.summary), chosen)) is None:
+                return False
             self._blocks.thaw()
-        self.has_news = True
-        self._store.emit("session:compacted", {"messages": len(covered)})
+        self._has_news = True
+        self._store.emit("session:compacted", {"messages": added.count})
         return True
 
-    def _is_unchanged(self, shown: str | Overlay, message: Message) -> bool:
-        if isinstance(shown, Overlay):
-            return shown in self.overlays.newest_first()
-        return self._transcript.get_anywhere(shown) == message
+    def _unbroken(self) -> list[Message]:
+        """The active path, with no gaps, as far back as the agent's byte budget reaches."""
+        hidden, max_bytes = (
+            self._store.queue.ids_after_head(),
+            self._store.app.hydration_byte_budget,
+        )
+        reading = read(self._transcript, Marks(), hidden, max_bytes, self.overlays.stand_ins())
+        ids, first = [each.id for each in reading.messages], reading.marks.dropped
+        return reading.messages[ids.index(first.message_id) if first else 0 :]
 
-    async def _tokens(self) -> int:
+    async def _measure(self) -> _Measure:
+        """Of what the model is shown."""
         prompt = await self._blocks.prompt()
-        messages = self.for_model(self._store.queue.ids_after_head())
-        if self.counter is None:
-            return message_tokens(messages) + text_tokens(prompt)
-        return await call_app(self.counter, messages, prompt)
+        window = latest_window(self._store)
+        reading = self.read(self._store.queue.ids_after_head(), window.marks)
+        pieces = pieces_of(with_older_shortened(reading.messages, is_kept), is_kept)
+        estimate = plan(pieces, reading.marks, Size(), UNLIMITED).size.tokens
+        if self.counter is not None:
+            tokens = await call_app(self.counter, reading.messages, prompt)
+            whole = plan(pieces_of(reading.messages, is_kept), Marks(), Size(), UNLIMITED)
+            estimate = whole.size.tokens + text_tokens(prompt)
+        else:
+            system = system_prompt(prompt, reading.messages) or ""
+            estimate += max(window.budget.overhead, text_tokens(system))
+            tokens = budget.counted(window.budget, estimate)
+        fullness = max(
+            tokens / (self.threshold or math.inf), reading.stored_bytes / self._max_stored_bytes
+        )
+        return _Measure(tokens, tokens / estimate if estimate else 1, fullness)
 
-    def _shown(self, path: list[str]) -> list[str | Overlay]:
-        return overlaid(path, self.overlays.newest_first(), self._is_system)
-
-    def _window(self, hidden: Container[str]) -> list[str | Overlay]:
-        """The active path, as far back as the agent's byte budget reaches."""
-        shown = self._shown([each for each in self._transcript.ids() if each not in hidden])
-        room = self._store.app.hydration_byte_budget
-        for kept, each in enumerate(reversed(shown)):
-            room -= self._transcript.size_of(each) if isinstance(each, str) else len(each.summary)
-            if room < 0 and kept:
-                return shown[-kept:]
-        return shown
-
-    def _is_system(self, message_id: str) -> bool:
-        role = self._transcript.role_of(message_id)
-        return (role or self._messages([message_id])[0].role) == "system"
-
-    def _messages(self, shown: list[str | Overlay]) -> list[Message]:
-        get = self._transcript.get_anywhere
-        found = (get(each) if isinstance(each, str) else each.message() for each in shown)
-        return [each for each in found if each is not None]
+    @property
+    def _max_stored_bytes(self) -> float:
+        return max(1, self._store.app.hydration_byte_budget * SHARE_OF_BYTE_BUDGET)
 
     def _tell_status(self, phase: str, tokens: int) -> None:
         counts = {"tokenEstimate": tokens, "tokenThreshold": self.threshold}
@@ -154,10 +204,6 @@ class Compactor:
     def _tell(self, frame: dict[str, object]) -> None:
         if self._store.id == DEFAULT_CONVERSATION and not self._store.ctx.has_ended:
             self._store.app.broadcast(wire.to_json(frame))
-
-
-def _ids(shown: str | Overlay) -> list[str]:
-    return [shown] if isinstance(shown, str) else shown.covered
 
 
 def _span(result: Compaction, ids: list[str]) -> slice:

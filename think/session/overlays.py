@@ -1,86 +1,168 @@
-"""Summaries that stand in for runs of messages. The messages themselves stay."""
+"""Summaries that stand in for runs of messages. The messages themselves stay.
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+A run is known by its two ends and its length, so a summary costs the same however much it covers.
+One is dropped as soon as its run changes, since it must not tell of a message that was edited or
+deleted, nor hide one that was put in between.
+"""
 
-import msgspec
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
 
+from agentsrt.agents.chat.history.transcript import Transcript
 from agentsrt.agents.chat.messages.message import Message
+from agentsrt.agents.chat.window.reading import StandIn
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.storage.sql import Table
 
 SUMMARY_PREFIX = "compaction_"
 MAX_OVERLAYS = 32
-"""Of one session. Where an older one was still in use, its messages show again."""
+"""Of one session. Those that a later one has taken in go first."""
 
 _SCHEMA = """
-CREATE TABLE agentsrt_compactions (
-    conversation TEXT NOT NULL, id TEXT NOT NULL, summary TEXT NOT NULL, covered BLOB NOT NULL,
+CREATE TABLE agentsrt_summaries (
+    conversation TEXT NOT NULL, id TEXT NOT NULL, summary TEXT NOT NULL,
+    first TEXT NOT NULL, last TEXT NOT NULL, count INTEGER NOT NULL,
     UNIQUE (conversation, id)
 )
 """
-_ALL = "FROM agentsrt_compactions WHERE conversation = ?"
+_ALL = "FROM agentsrt_summaries WHERE conversation = ?"
 
 
 @dataclass(frozen=True, slots=True)
 class Overlay:
     id: str
     summary: str
-    covered: list[str]
-    """Every id rather than the two ends, so that a message put in between is never hidden."""
+    first: str
+    last: str
+    count: int
+    """Without system messages, which are never covered."""
 
     def message(self) -> Message:
         parts = [{"type": "text", "text": self.summary}]
         return Message(SUMMARY_PREFIX + self.id, "assistant", parts)
 
 
-def overlaid(
-    path: Sequence[str], newest_first: Iterable[Overlay], is_system: Callable[[str], bool]
-) -> list[str | Overlay]:
-    """The path with each summary in place of its range. System messages are never covered."""
-    position = {message_id: index for index, message_id in enumerate(path)}
-    shown: list[str | Overlay | None] = list(path)
-    for overlay in newest_first:
-        start, end = position.get(overlay.covered[0]), position.get(overlay.covered[-1])
+@dataclass(frozen=True, slots=True)
+class _Path:
+    position: Callable[[str], int | None]
+    system_positions: list[int]
+
+    def run_of(self, overlay: Overlay) -> range | None:
+        """`None` unless all of the run is on this path, and nothing else is within it."""
+        start, end = self.position(overlay.first), self.position(overlay.last)
         if start is None or end is None:
-            continue
-        spots = [index for index in range(start, end + 1) if not is_system(path[index])]
-        if [shown[index] for index in spots] == overlay.covered:
-            for index in spots:
-                shown[index] = None
-            shown[start] = overlay
-    return [each for each in shown if each is not None]
+            return None
+        inside = bisect_right(self.system_positions, end) - bisect_left(
+            self.system_positions, start
+        )
+        return range(start, end + 1) if end + 1 - start - inside == overlay.count else None
 
 
 class Overlays:
-    def __init__(self, ctx: ActorContext, conversation: str) -> None:
+    def __init__(self, ctx: ActorContext, conversation: str, transcript: Transcript) -> None:
         self._ctx = ctx
         self._conversation = conversation
-        self._table = Table(ctx.storage.sql, "agentsrt_compactions", _SCHEMA)
+        self._transcript = transcript
+        self._table = Table(ctx.storage.sql, "agentsrt_summaries", _SCHEMA)
         self._loaded: list[Overlay] = []
         self._loaded_at_undo_count: int | None = None
+        self._ids_elsewhere: dict[str, set[str]] = {}
+        """For an overlay on another branch, the ids on the way to it. Finding them is slow."""
 
-    def newest_first(self) -> list[Overlay]:
-        if self._loaded_at_undo_count != (undo_count := self._ctx.storage.undo_count):
-            query = f"SELECT id, summary, covered {_ALL} ORDER BY rowid DESC"
-            rows = self._table.read(query, self._conversation)
-            self._loaded = [Overlay(id, text, msgspec.json.decode(ids)) for id, text, ids in rows]
-            self._loaded_at_undo_count = undo_count
-        return self._loaded
+    def stand_ins(self) -> list[StandIn]:
+        """On the active path."""
+        return self._stand_ins(self._active_path()) if self._newest_first() else []
 
-    def add(self, summary: str, covered: list[str]) -> None:
-        row = (self._ctx.new_id(), summary, msgspec.json.encode(covered))
-        query = "INSERT INTO agentsrt_compactions VALUES (?, ?, ?, ?)"
-        self._table.write(query, self._conversation, *row)
+    def on(self, leaf_id: str | None) -> list[str | Message]:
+        """The ids on the active path or the one to a leaf, with summaries in place."""
+        ids, path = self._path_to(leaf_id or self._transcript.last_id())
+        shown: list[str | Message | None] = list(ids)
+        for each in self._stand_ins(path):
+            shown[each.start : each.end + 1] = [each.message, *[None] * (each.end - each.start)]
+        for position in path.system_positions:
+            shown[position] = ids[position]
+        return [each for each in shown if each is not None]
+
+    def add(self, summary: str, replaced: Sequence[Message]) -> Overlay | None:
+        """`None`, and nothing is stored, if they are not an unbroken run as things stand now."""
+        earlier = {each.message().id: each for each in self._newest_first()}
+        runs = []
+        for message in replaced:
+            if is_summary(message) and message.id in earlier:
+                runs.append(earlier[message.id])
+            elif self._transcript.get_anywhere(message.id) == message:
+                runs.append(Overlay("", "", message.id, message.id, 1))
+            else:
+                return None
+        count = sum(each.count for each in runs)
+        overlay = Overlay(self._ctx.new_id(), summary, runs[0].first, runs[-1].last, count)
+        if self._path_with(overlay).run_of(overlay) is None:
+            return None
+        query = "INSERT INTO agentsrt_summaries VALUES (?, ?, ?, ?, ?, ?)"
+        self._table.write(query, self._conversation, *astuple(overlay))
         self._loaded_at_undo_count = None
-        self._drop(self.newest_first()[MAX_OVERLAYS:])
+        in_use = {each.message.id for each in self.stand_ins()}
+        ranked = sorted(self._newest_first(), key=lambda each: each.message().id not in in_use)
+        self._drop(ranked[MAX_OVERLAYS:])
+        return overlay
 
-    def drop_those_covering(self, message_id: str) -> None:
-        """A summary must not go on telling of a message that was edited or deleted."""
-        self._drop([each for each in self.newest_first() if message_id in each.covered])
+    def follow(self, message_id: str, is_new: bool) -> None:
+        """Call it once a message has been added, changed or removed."""
+        if not self._newest_first():
+            return
+        near = self._transcript.id_after(message_id) if is_new else message_id
+        if near is not None:
+            self._drop([e for e in self._newest_first() if self._is_stale(e, message_id, near)])
 
     def clear(self) -> None:
-        self._drop(self.newest_first())
+        self._drop(self._newest_first())
+
+    def _is_stale(self, overlay: Overlay, message_id: str, near: str) -> bool:
+        if overlay.last in self._transcript:
+            self._ids_elsewhere.pop(overlay.id, None)
+            path = self._active_path()
+        elif near in self._ids_elsewhere.get(overlay.id, (near,)):
+            ids, path = self._path_to(overlay.last)
+            self._ids_elsewhere[overlay.id] = set(ids)
+        else:
+            return False
+        run, position = path.run_of(overlay), path.position(message_id)
+        is_covered = position is not None and position not in path.system_positions
+        return run is None or (is_covered and position in run)
+
+    def _stand_ins(self, path: _Path) -> list[StandIn]:
+        """Where two overlap, the newer counts."""
+        chosen: list[StandIn] = []
+        for overlay in self._newest_first():
+            run = path.run_of(overlay)
+            if run and all(run[-1] < each.start or each.end < run[0] for each in chosen):
+                chosen.append(StandIn(run[0], run[-1], overlay.message()))
+        return chosen
+
+    def _path_with(self, overlay: Overlay) -> _Path:
+        is_active = overlay.last in self._transcript
+        return self._active_path() if is_active else self._path_to(overlay.last)[1]
+
+    def _active_path(self) -> _Path:
+        transcript = self._transcript
+        return _Path(
+            lambda id: transcript.position(id) if id in transcript else None,
+            transcript.system_positions(),
+        )
+
+    def _path_to(self, leaf_id: str | None) -> tuple[list[str], _Path]:
+        roles = self._transcript.roles_up_to(leaf_id) if leaf_id else {}
+        systems = [position for position, role in enumerate(roles.values()) if role == "system"]
+        return list(roles), _Path({id: n for n, id in enumerate(roles)}.get, systems)
+
+    def _newest_first(self) -> list[Overlay]:
+        if self._loaded_at_undo_count != (undo_count := self._ctx.storage.undo_count):
+            query = f"SELECT id, summary, first, last, count {_ALL} ORDER BY rowid DESC"
+            self._loaded = [Overlay(*row) for row in self._table.read(query, self._conversation)]
+            self._loaded_at_undo_count = undo_count
+            self._ids_elsewhere = {}
+        return self._loaded
 
     def _drop(self, overlays: list[Overlay]) -> None:
         for overlay in overlays:

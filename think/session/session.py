@@ -9,6 +9,7 @@ from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.chat.turns.engine import Engine
 from agentsrt.agents.chat.turns.listener import Listener
 from agentsrt.agents.chat.turns.store import Store
+from agentsrt.agents.chat.window.window import latest_window
 from agentsrt.agents.connections import Connection
 from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.aio.crossing import any_library
@@ -72,12 +73,13 @@ class Session(Conversation):
 
     def get_history(self, leaf_id: str | None = None) -> list[Message]:
         """The active path, or the one to `leaf_id`, with summaries in place of what they cover."""
-        path = self._transcript.ids() if leaf_id is None else self._transcript.path_to(leaf_id)
-        return self._compactor.history(path)
+        return self._compactor.history(leaf_id)
 
     def prompt_messages(self) -> list[Message]:
-        """The history as the model is to see it."""
-        return self._compactor.for_model(self._store.hidden_ids())
+        """The history from which the model's next request is planned."""
+        return self._compactor.read(
+            self._store.hidden_ids(), latest_window(self._store).marks
+        ).messages
 
     def get_latest_leaf(self) -> Message | None:
         return self._transcript.get(self._transcript.last_id())
@@ -187,8 +189,7 @@ class Session(Conversation):
     async def compact_if_needed(self) -> bool:
         """Also true if one was stored since it was last asked, as in the background."""
         await self._compactor.compact(forced=False)
-        has_news, self._compactor.has_news = self._compactor.has_news, False
-        return has_news
+        return self._compactor.take_news()
 
     def _keep_in_memory(self) -> None:
         """An idle session is dropped and configured anew, unless it has changed since."""
@@ -213,8 +214,7 @@ class _Upkeep(Listener):
         else:
             self._index.put(self._id, message)
             self._storage.when_kept(self._compactor.check_soon)
-        if not is_new:
-            self._compactor.overlays.drop_those_covering(message_id)
+        self._compactor.overlays.follow(message_id, is_new)
 
     def cleared(self, without: Connection | None) -> None:
         self._compactor.overlays.clear()
@@ -222,6 +222,10 @@ class _Upkeep(Listener):
 
     def deleted(self) -> None:
         self._blocks.delete_stored()
+
+
+def compactor_of(session: Session) -> Compactor:
+    return session._compactor
 
 
 def originals_up_to(session: Session, message_id: str) -> list[Message]:

@@ -6,6 +6,7 @@ import msgspec
 
 from agentsrt.agents.chat.history.overflow import Overflow
 from agentsrt.agents.chat.results import ClientTool
+from agentsrt.agents.chat.window.state import WindowState
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.storage.sql import Table
 
@@ -42,6 +43,8 @@ class ConversationState(msgspec.Struct, kw_only=True, omit_defaults=True):
     has_recovered: bool = False
     ended_requests: list[str] = []
     """The latest ones, because a client that heard nothing may send its request again."""
+    windows: dict[str, WindowState] = {}
+    """By model. The last is the one that answered last."""
 
     def after_clear(self) -> "ConversationState":
         return ConversationState(

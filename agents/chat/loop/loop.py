@@ -21,6 +21,12 @@ from agentsrt.agents.chat.messages.message import (
     is_tool,
     tool_parts,
 )
+from agentsrt.agents.chat.window.budget import MAX_REFUSALS
+from agentsrt.agents.chat.window.pieces import pieces_of
+from agentsrt.agents.chat.window.planner import Plan
+from agentsrt.agents.chat.window.reading import read
+from agentsrt.agents.chat.window.sizes import overhead_of
+from agentsrt.agents.chat.window.window import Window, name_of
 from agentsrt.agents.models.generation import ask, check_answered
 from agentsrt.agents.models.interface import (
     FinishReason,
@@ -28,9 +34,9 @@ from agentsrt.agents.models.interface import (
     ModelError,
     ModelEvent,
     ModelRequest,
-    Usage,
 )
 from agentsrt.agents.models.output import Output, OutputError, StoredOutput
+from agentsrt.agents.models.overflow import Overflow, overflow_of
 from agentsrt.agents.tools.tool import Tool
 from agentsrt.runtime.context import note
 
@@ -62,7 +68,12 @@ class Loop:
         reply = run.fold.message()
         is_aside = messages is not None and all(each.id != reply.id for each in messages)
         self._fold = Fold(Message(reply.id, "assistant", []) if is_aside else reply)
-        self._use_history(scope.messages if messages is None else messages)
+        self._given_messages = messages
+        stored = scope.store.transcript
+        self._apps_own_ids = {e.id for e in messages or () if e.id not in stored} - {reply.id}
+        is_unrelated = messages is not None and not any(each.id in stored for each in messages)
+        self._window = Window(scope.store, self._model_name(), is_aside=is_unrelated)
+        self._use_history(self._history())
 
     async def chunks(self, max_steps: int) -> AsyncGenerator[RawChunk, None]:
         # This generator opens no nursery or cancel scope, so it is safe to yield from.
@@ -79,7 +90,7 @@ class Loop:
                 async for event in events:
                     for chunk in step.chunks(event):
                         yield self._folded(chunk)
-            self._count(step.finish.usage)
+            self._count(step)
             self._check(step)
             batch = self._new_batch()
             admitted = [chunk for call in step.calls for chunk in await batch.admit(call)]
@@ -96,35 +107,96 @@ class Loop:
             for chunk in [*(provider_tools.close() if is_last else ()), {"type": "finish-step"}]:
                 yield self._folded(chunk)
             if is_last:
-                reason = "tool-calls" if step.calls else step.finish.reason
+                reason = step.finish.reason if is_answered else "tool-calls"
                 if self._output is not None and not batch.awaits_client:
                     self._run.output = self._value(self._output, step, reason)
                 yield {"type": "finish", "finishReason": reason}
                 return
 
-    # A subclass may change these three.
+    # A subclass may change these.
 
-    def _answer(self, number: int, step: Step) -> AsyncGenerator[ModelEvent, None]:
-        return self._ask(self._model, self._request(number))
+    async def _answer(self, number: int, step: Step) -> AsyncGenerator[ModelEvent, None]:
+        """A request that is refused as too large is planned again, with what that has shown."""
+        refused: tuple[ModelRequest, Exception] | None = None
+        while True:
+            if (plan := self._plan()).drops_more and await self._compact():
+                continue
+            model, request = await self._configured(number, self._request(number, plan))
+            try:
+                if refused is not None and request == refused[0]:
+                    raise refused[1]  # A hook has chosen the same messages again.
+                async with aclosing(self._ask(model, request, plan)) as events:
+                    async for event in events:
+                        yield event
+                return
+            except Exception as error:
+                if not await self._make_room(error, plan, step):
+                    # What a hook has put in is as likely the cause as anything that we know of.
+                    if request.messages != plan.messages or not isinstance(error, ModelError):
+                        raise
+                    raise self._window.explained(error, plan) from error
+                refused = request, error
+
+    async def _configured(self, number: int, request: ModelRequest) -> tuple[Model, ModelRequest]:
+        return self._model, request
 
     async def _step_ended(self, number: int, step: Step) -> bool:
         """Returns whether to stop here."""
         return False
 
-    def _history_changed(self) -> None:
-        self._use_history(self._scope.messages)
+    async def _compact(self) -> bool:
+        """Returns whether a summary has changed the history, which it may do only so often."""
+        return False
 
-    async def _ask(self, model: Model, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+    def _model_name(self) -> str:
+        return name_of(self._model)
+
+    def _is_kept(self, message: Message, part: Part) -> bool:
+        """What an app puts among the stored messages is likely to be instructions."""
+        return message.id in self._apps_own_ids
+
+    def _history(self) -> Sequence[Message]:
+        if self._given_messages is not None:
+            return self._given_messages
+        store = self._scope.store
+        hidden, max_bytes = store.queue.ids_after_head(), store.app.hydration_byte_budget
+        return self._window.follow(read(store.transcript, self._window.marks, hidden, max_bytes))
+
+    async def _ask(
+        self, model: Model, request: ModelRequest, plan: Plan
+    ) -> AsyncGenerator[ModelEvent, None]:
         request = self._output.asked_for(request) if self._output else request
         await self._ctx.storage.sync()  # A model of the app's own may not be gated.
         note(self._ctx, "model", request)
+        is_first = True
         async with aclosing(ask(model, request)) as events:
             async for event in events:
+                if is_first and not self._run.ended:
+                    self._window.accepted(plan)
+                is_first = False
                 yield event
+
+    async def _make_room(self, error: Exception, plan: Plan, step: Step) -> bool:
+        """Whether the next request will be smaller. Any error but an overflow is raised again."""
+        if step.has_begun or self._ctx.has_ended or not (overflow := self._overflow_of(error)):
+            raise error
+        # Where the provider names no limit, a summary is a better guess than any of ours.
+        if overflow == Overflow("tokens") and not self._window.refusals and await self._compact():
+            return True
+        if self._window.refusals == MAX_REFUSALS:
+            return False
+        self._window.refused(plan, overflow)
+        return not plan.size.fits(self._plan().size) or await self._compact()
+
+    def _overflow_of(self, error: Exception) -> Overflow | None:
+        """The app has the last word."""
+        if (kind := self._scope.store.app.classify_chat_error(error)) is None:
+            return overflow_of(error)
+        return overflow_of(error) or Overflow("tokens") if kind == "context_overflow" else None
 
     def _use_history(self, messages: Sequence[Message]) -> None:
         history = list(takewhile(lambda message: message.id != self._run.fold.id, messages))
-        self._history = prompt.model_messages(history)
+        self._pieces = pieces_of(history, self._is_kept)
         self._earlier_call_ids = {
             part["toolCallId"] for message in history for part in tool_parts(message)
         }
@@ -133,13 +205,14 @@ class Loop:
             system=prompt.system_prompt(self._given_template.system, history),
             tools=[each._spec() for each in self._tools.values()],
         )
+        self._overhead = overhead_of(self._template)
 
     async def _run_earlier_calls(self) -> None:
         if calls := self._run.earlier_calls():
             batch = self._owed_batch(calls, self._run.turn.follows_calls_of or "")
             while (result := await batch.next_result()) is not None:
                 self._run.finish_earlier_call(result)
-            self._history_changed()
+            self._use_history(self._history())
 
     def _owed_batch(self, calls: list[Part], message_id: str) -> ToolBatch:
         batch, not_yet_run = self._new_batch(), self._scope.calls_not_yet_run
@@ -150,9 +223,12 @@ class Loop:
         batch.start()
         return batch
 
-    def _request(self, step_number: int) -> ModelRequest:
-        messages = [*self._history, *prompt.model_messages([self._fold.message()])]
-        request = replace(self._template, messages=messages)
+    def _plan(self, *, may_cut: bool = True) -> Plan:
+        pieces = [*self._pieces, *pieces_of([self._fold.message()], self._is_kept)]
+        return self._window.plan(pieces, self._overhead, may_cut=may_cut)
+
+    def _request(self, step_number: int, plan: Plan) -> ModelRequest:
+        request = replace(self._template, messages=list(plan.messages))
         # Forcing a call at every step would leave the model no way to answer.
         has_been_forced = step_number > 0 and request.tool_choice != "none"
         return replace(request, tool_choice="auto") if has_been_forced else request
@@ -175,7 +251,8 @@ class Loop:
         # An approval names only the id, so a late one for an earlier call would let this one run.
         may_ask = self._may_need_approval(name)
         is_taken |= self._run.turn.may_have_run(given)
-        if not given or is_taken or ((for_client or may_ask) and given in self._earlier_call_ids):
+        may_be_old = self._window.is_partial or given in self._earlier_call_ids
+        if not given or is_taken or ((for_client or may_ask) and may_be_old):
             given = f"call_{self._ctx.new_id()}"
         if may_ask:
             self._scope.note_unapproved(given)
@@ -184,8 +261,10 @@ class Loop:
     def _may_need_approval(self, name: str) -> bool:
         return name in self._tools and bool(self._tools[name]._needs_approval)
 
-    def _count(self, usage: Usage | None) -> None:
-        if usage is not None and not self._run.ended:
+    def _count(self, step: Step) -> None:
+        if (usage := step.finish.usage) is not None and not self._run.ended:
+            if not step.has_provider_calls:  # With those, it sums several requests.
+                self._window.counted(usage.input_tokens)
             self._run.turn.count_request(usage)
             self._scope.store.queue.save(self._run.turn)  # A recovery carries the count on.
 

@@ -1,6 +1,7 @@
 """Turns a transcript into what a model is sent. Whatever it holds, the result is valid."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from agentsrt.agents import wire
@@ -19,6 +20,12 @@ from agentsrt.agents.models.interface import (
 )
 
 Content = Text | Reasoning | File | ToolCall | ToolResult
+IsKept = Callable[[Message, Part], bool]
+"""Whether a part, such as a loaded document, is to be shown whole for as long as it can be."""
+
+
+def keeps_nothing(message: Message, part: Part) -> bool:
+    return False
 
 
 def system_prompt(given: str | None, messages: Iterable[Message]) -> str | None:
@@ -26,12 +33,14 @@ def system_prompt(given: str | None, messages: Iterable[Message]) -> str | None:
     return "\n\n".join(text for text in (given, *stored) if text) or None
 
 
-def model_messages(messages: Iterable[Message]) -> list[ModelMessage]:
+def model_messages(
+    messages: Iterable[Message], is_kept: IsKept = keeps_nothing
+) -> list[ModelMessage]:
     converted: list[ModelMessage] = []
     for message in messages:
         if message.role == "assistant":
-            for step in _steps([part for part in message.parts if not is_display_only(part)]):
-                converted += _assistant_step(step)
+            for step in steps_of([part for part in message.parts if not is_display_only(part)]):
+                converted += _assistant_step(step, partial(is_kept, message))
         elif message.role == "user" and (content := list(_user_content(message))):
             converted.append(ModelMessage("user", content))
     return converted
@@ -46,7 +55,7 @@ def _user_content(message: Message) -> Iterator[Content]:
             yield File(part["url"], part["mediaType"], name if isinstance(name, str) else None)
 
 
-def _steps(parts: list[Part]) -> list[list[Part]]:
+def steps_of(parts: list[Part]) -> list[list[Part]]:
     """The parts of each model response. Without step marks, text after a call starts a new one."""
     is_marked = any(part["type"] == "step-start" for part in parts)
     steps: list[list[Part]] = [[]]
@@ -64,7 +73,7 @@ def _steps(parts: list[Part]) -> list[list[Part]]:
     return steps
 
 
-def _assistant_step(parts: list[Part]) -> list[ModelMessage]:
+def _assistant_step(parts: list[Part], is_kept: Callable[[Part], bool]) -> list[ModelMessage]:
     said: list[Content] = []
     results: list[Content] = []
     media: list[Content] = []
@@ -73,7 +82,8 @@ def _assistant_step(parts: list[Part]) -> list[ModelMessage]:
             arguments = wire.to_json(as_object(part.get("input")))
             data = _provider_data(part.get("callProviderMetadata"))
             said.append(ToolCall(part["toolCallId"], tool_name(part), arguments, data))
-            result, files = model_result(part if is_settled(part) else abandoned(part))
+            settled = part if is_settled(part) else abandoned(part)
+            result, files = model_result(settled, is_whole=is_kept(part))
             results.append(result)
             media += files
         elif part["type"] in ("text", "reasoning"):

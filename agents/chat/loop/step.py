@@ -27,6 +27,7 @@ class Step:
         self._parts = 0
         self._said: list[str] = []
         self.has_begun = False
+        self.has_provider_calls = False
         self.calls: list[ToolCall] = []
         """Under the ids that the transcript knows them by."""
         self.finish = Finish("other")
@@ -52,6 +53,7 @@ class Step:
             if isinstance(event, File):
                 yield {"type": "file", "url": event.url, "mediaType": event.media_type}
             else:
+                self.has_provider_calls = True
                 yield from self._provider_tools.show(event)
 
     def close_part(self, more: RawChunk | None = None) -> Iterator[RawChunk]:

@@ -6,10 +6,11 @@ from agentsrt.agents.models.interface import File, ToolResult
 from agentsrt.agents.tools.results import readable
 
 MAX_RESULT_CHARS = 100_000
-"""Of one tool result, in the model's copy. More would overflow its context in every later turn."""
+"""Of one tool result, in the model's copy, so that one call cannot crowd out the history."""
+NO_ROOM = "There is no room for the rest. Ask the tool for a smaller part."
 
 
-def model_result(part: Part) -> tuple[ToolResult, list[File]]:
+def model_result(part: Part, *, is_whole: bool = False) -> tuple[ToolResult, list[File]]:
     """The result of a settled call, and the files that go with it."""
     files: list[File] = []
     if part["state"] == OUTPUT_AVAILABLE:
@@ -19,5 +20,5 @@ def model_result(part: Part) -> tuple[ToolResult, list[File]]:
     else:
         text = str(part.get("errorText") or "Error")
     is_error = part["state"] != OUTPUT_AVAILABLE
-    text = cut(text, MAX_RESULT_CHARS)
+    text = text if is_whole else cut(text, MAX_RESULT_CHARS, NO_ROOM)
     return ToolResult(part["toolCallId"], tool_name(part), text, is_error), files

@@ -98,7 +98,7 @@ async def test_a_huge_result_is_stored_whole_or_marked_as_cut(machine, size, is_
         assert outcomes(await tab.say("a")) == [("a", "completed")]
         await assert_chat_still_works(chat)
         (part,) = await chat.calls()
-    assert part["output"].endswith(f"original length: {size}]") == is_cut
+    assert (f"original length: {size}. The end of it was not kept." in part["output"]) == is_cut
     assert len(part["output"]) == min(size, 2 * 1024 * 1024)
     assert len(said(chat.model.requests[1])[-1]) == 100_000
 

@@ -9,7 +9,7 @@ from agentsrt.agents.models.scripted import problem_in
 from agentsrt.testing import crash_everywhere
 from agentsrt.think import Think
 from agentsrt.think.session.compactor import COMPACTION_TIMEOUT
-from agentsrt.think.session.summarise import MAX_QUOTED_CHARS, Compaction, create_compact_function
+from agentsrt.think.session.summarise import MAX_QUOTED_TOKENS, Compaction, create_compact_function
 from support.chat import FOREVER, of_type, said
 from support.machine import Machine
 from support.scenarios import had_model_fault, insist
@@ -126,7 +126,7 @@ async def test_the_request_for_a_summary_is_bounded_and_cuts_only_the_longest():
     llm = ScriptedModel("gist")
     await keeping_ends(llm)([say("a"), say("b", text="x" * 10**6), say("short"), say("d")])
     (prompt,) = said(llm.requests[0])
-    assert len(prompt) < MAX_QUOTED_CHARS + 1000 and prompt.endswith("short")
+    assert len(prompt) < MAX_QUOTED_TOKENS * 4 and prompt.endswith("short")
 
 
 KINDS = ("user", "assistant", "system", "tool", "open tool")

@@ -97,3 +97,14 @@ async def test_knowledge_names_the_entries_that_it_leaves_out_and_finds_each_by_
         assert (await knowledge.search("boat")).startswith("[boat]\nferry and")
 
     await inside(machine, check)
+
+
+async def test_a_long_finding_in_a_block_can_be_read_to_its_end(machine):
+    async def check(agent):
+        await AgentSearchProvider(agent)._for_label("k").set("a", "ferry " * 9000 + "the end")
+        (tool,) = [each for each in await agent.session.tools() if each.name == "search_context"]
+        assert (await tool.run({"label": "k", "query": "ferry"})).endswith("offset=50000.]")
+        rest = await tool.run({"label": "k", "query": "ferry", "offset": 50_000})
+        assert rest.endswith("the end")
+
+    await inside(machine, check, lambda s, a: s.with_context("k", provider=AgentSearchProvider(a)))
