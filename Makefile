@@ -11,6 +11,8 @@ ACP_CHECK := tests/interop/acp
 ACP_CHECK_INSTALLED := $(ACP_CHECK)/node_modules/.installed
 MCP_CHECK := tests/interop/mcp
 MCP_CHECK_INSTALLED := $(MCP_CHECK)/node_modules/.installed
+TWIN := tests/interop/twin
+TWIN_INSTALLED := $(TWIN)/node_modules/.installed
 PAGE := examples/chat
 PAGE_INSTALLED := $(PAGE)/node_modules/.installed
 BENCH := tests/bench
@@ -25,7 +27,7 @@ ACP_SERVER := agentsrt serve tests/interop/acp_app.py --port {port} --data {data
 ON_ALL_CORES := --numprocesses logical --dist worksteal
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/node/bin:$$PATH"
 
-.PHONY: run test test-exhaustive test-browser test-cluster test-model soak fuzz bench bench-asyncio bench-scale bench-memory bench-models bench-workflows bench-chaos bench-cluster check interop interop-suite interop-asyncio interop-pydantic-ai interop-own interop-untrusted interop-acp interop-mcp interop-web-channel interop-cluster example-page install-check node postgres chromium
+.PHONY: run test test-exhaustive test-browser test-cluster test-model soak fuzz bench bench-asyncio bench-scale bench-memory bench-models bench-workflows bench-chaos bench-cluster check interop interop-suite interop-asyncio interop-pydantic-ai interop-own interop-untrusted interop-acp interop-mcp interop-web-channel interop-twin interop-cluster example-page install-check node postgres chromium
 
 run: $(INSTALLED)
 	@echo "Starting the assistant at http://127.0.0.1:$(PORT)/, with the console at /_agentsrt/"
@@ -90,7 +92,7 @@ check: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-interop: interop-suite interop-asyncio interop-pydantic-ai interop-own interop-untrusted interop-acp interop-mcp interop-web-channel
+interop: interop-suite interop-asyncio interop-pydantic-ai interop-own interop-untrusted interop-acp interop-mcp interop-web-channel interop-twin
 
 interop-suite: $(INSTALLED) $(SUITE_INSTALLED)
 	$(WITH_TOOLS) node $(SUITE)/run.mjs --server '$(SERVER)' $(ARGS)
@@ -117,6 +119,9 @@ interop-mcp: $(INSTALLED) $(MCP_CHECK_INSTALLED)
 
 interop-web-channel: $(INSTALLED) $(SUITE_INSTALLED)
 	$(WITH_TOOLS) node tests/interop/web_channel/run.mjs
+
+interop-twin: $(INSTALLED) $(TWIN_INSTALLED)
+	PYTHONPATH=tests $(BIN)/python -m interop.twin.run $(ARGS)
 
 interop-cluster: postgres $(SUITE_INSTALLED)
 	$(WITH_TOOLS) PYTHONPATH=tests python tests/interop/forwarded/run.py $(ARGS)
@@ -152,6 +157,10 @@ $(ACP_CHECK_INSTALLED): $(ACP_CHECK)/package.json | node
 
 $(MCP_CHECK_INSTALLED): $(MCP_CHECK)/package.json | node
 	cd $(MCP_CHECK) && $(WITH_TOOLS) npm install --loglevel=error
+	@touch $@
+
+$(TWIN_INSTALLED): $(TWIN)/package.json | node
+	cd $(TWIN) && $(WITH_TOOLS) npm install --loglevel=error
 	@touch $@
 
 $(BENCH_INSTALLED): $(BENCH)/package.json | node
