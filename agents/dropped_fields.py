@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from agentsrt.agents import wire
+from agentsrt.runtime.calls.json_values import dump, keeping_unchanged
 from agentsrt.runtime.calls.pydantic_types import schema_of
 
 MAX_SUSPECTS = 200
@@ -29,6 +30,7 @@ def dropped_fields(stored: str, shape: Any) -> list[str]:
 class _Search:
     def __init__(self, stored: str, shape: Any) -> None:
         self._shape = shape
+        self._stored = stored
         self._plain = wire.from_json(stored)
         self._kept, self._kept_again = self._reloaded(), self._reloaded()
         self._verdicts: dict[tuple[object, ...], bool] = {}
@@ -77,8 +79,8 @@ class _Search:
             (holder.extend if isinstance(holder, list) else holder.update)(original)
 
     def _reloaded(self) -> Any:
-        copy = wire.from_json(wire.to_json(self._plain))  # The type's own code may edit it.
-        return wire.from_json(wire.to_json(wire.fit(copy, self._shape), to_load=True))
+        loaded = wire.load_stored(dump(keeping_unchanged(self._plain, self._stored)), self._shape)
+        return wire.from_json(wire.to_json(loaded, to_load=True))
 
     @cached_property
     def _field_names(self) -> set[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from agentsrt.runtime.calls import pydantic_types
+from agentsrt.runtime.calls import json_values, pydantic_types
 from agentsrt.runtime.calls.copying import WHAT_TO_USE
 from agentsrt.runtime.errors import CopyError, LimitError
 
@@ -121,6 +121,15 @@ def fit(value: Any, annotation: Any) -> Any:
         return msgspec.convert(value, annotation, str_keys=True, dec_hook=pydantic_types.from_json)
     except (msgspec.ValidationError, TypeError, RecursionError) as error:
         raise CopyError(str(error)) from None
+
+
+def load_stored(text: str, annotation: Any, plain: Any = None) -> Any:
+    """What `json_values.dump` was given, as an annotation asks for it. Raises `CopyError`.
+
+    `plain` spares a caller that has decoded the text from doing so again.
+    """
+    decoded = from_json(text) if plain is None else plain
+    return json_values.load(text, annotation, lambda _, shape: fit(decoded, shape))
 
 
 def error_text(error: BaseException) -> str:

@@ -10,7 +10,8 @@ import msgspec
 
 from agentsrt.runtime.actor import Actor
 from agentsrt.runtime.aio.crossing import call_app
-from agentsrt.runtime.calls.copying import WHAT_TO_USE, decode_json
+from agentsrt.runtime.calls import json_values
+from agentsrt.runtime.calls.copying import WHAT_TO_USE
 from agentsrt.runtime.calls.pydantic_types import to_stored
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.errors import CopyError, UnknownMethodError
@@ -21,6 +22,7 @@ Callback = str | Callable[..., object]
 
 
 def to_json(value: object, order: Literal["sorted"] | None = None) -> str:
+    """For our own records. An app's value goes through `json_values.dump`."""
     try:
         return msgspec.json.encode(value, order=order, enc_hook=to_stored).decode()
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError) as error:
@@ -28,7 +30,7 @@ def to_json(value: object, order: Literal["sorted"] | None = None) -> str:
 
 
 def from_json(text: str | None) -> Any:
-    return None if text is None else msgspec.json.decode(text)
+    return None if text is None else json_values.load(text)
 
 
 def name_of(actor: Actor, callback: Callback) -> str:
@@ -111,7 +113,7 @@ def _arguments(
         if value is not payload:
             return value
         try:
-            return decode_json(payload, annotation())
+            return json_values.load(payload, annotation())
         except (msgspec.ValidationError, TypeError) as error:
             raise CopyError(str(error)) from None
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 
+from agentsrt.runtime.calls.json_values import dump
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.storage.sql import SqlValue, Table
 from agentsrt.runtime.storage.storage import epoch_seconds
@@ -94,7 +95,7 @@ class FiberTable:
             "INSERT INTO agentsrt_fibers "
             "(id, name, status, idempotency_key, created_at, lasting, metadata, snapshot) "
             f"VALUES (?, ?, 'pending', ?, ?, ?, ?, ?) RETURNING {_RECORD}",
-            *(id, name, key, self._ctx.now(), lasting, to_json(metadata), to_json(snapshot)),
+            *(id, name, key, self._ctx.now(), lasting, dump(metadata), dump(snapshot)),
         )
         return _record(rows[0])
 
@@ -132,7 +133,7 @@ class FiberTable:
         return self._update(id, "status = 'pending'", changes, self._ctx.now())
 
     def stash(self, id: str, snapshot: object) -> None:
-        self._update(id, "unfinished", "snapshot = ?", to_json(snapshot))
+        self._update(id, "unfinished", "snapshot = ?", dump(snapshot))
 
     def begin_recovery(self, id: str) -> None:
         changes = "status = 'interrupted', settled_at = ?, in_recovery = 1"
@@ -151,8 +152,8 @@ class FiberTable:
             result.status,
             self._ctx.now(),
             result.error,
-            None if result.snapshot is None else to_json(result.snapshot),
-            None if result.metadata is None else to_json(result.metadata),
+            None if result.snapshot is None else dump(result.snapshot),
+            None if result.metadata is None else dump(result.metadata),
         )
 
     def delete(self, id: str) -> None:

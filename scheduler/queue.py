@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from agentsrt.runtime.calls.json_values import dump, plain_json
 from agentsrt.scheduler.callbacks import (
     Callback,
     all_names,
@@ -65,7 +66,7 @@ class Queue:
     def add(
         self, callback: Callback, payload: object, retry: RetryOptions | None, id: str | None
     ) -> str:
-        stored = _Stored(name_of(self._actor, callback), to_json(payload), retry)
+        stored = _Stored(name_of(self._actor, callback), dump(payload), retry)
         if id is not None and not isinstance(id, str):
             raise TypeError(f"A queue item's id must be a string, not {id!r}.")
         check_options(retry)
@@ -88,15 +89,17 @@ class Queue:
         return None if job is None else _shown(job, _read(job))
 
     def matching(self, key: str | None, value: object) -> list[QueueItem]:
-        items = [_shown(job, _read(job)) for job in self._jobs.of_kind(KIND)]
-        if key is None:
-            return items
-        wanted = from_json(to_json(value))
-        return [
-            item
-            for item in items
-            if isinstance(item.payload, dict) and (key, wanted) in item.payload.items()
-        ]
+        items = [(job, _read(job)) for job in self._jobs.of_kind(KIND)]
+        if key is not None:
+            # As JSON, so that a date or its text finds an item, whichever release stored it.
+            wanted = from_json(to_json(value))
+            items = [
+                (job, stored)
+                for job, stored in items
+                if isinstance(payload := from_json(plain_json(stored.payload)), dict)
+                and (key, wanted) in payload.items()
+            ]
+        return [_shown(job, stored) for job, stored in items]
 
     def remove(self, id: str) -> bool:
         return self._jobs.remove(KIND, id)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, get_args
 
 from msgspec.structs import replace
 
+from agentsrt.runtime.calls.json_values import dump, plain_json
 from agentsrt.runtime.storage.storage import epoch_seconds
 from agentsrt.scheduler.callbacks import (
     Callback,
@@ -68,7 +69,7 @@ class Schedules:
         idempotent: bool | None,
         tz: str | tzinfo | None,
     ) -> Schedule:
-        name, text = name_of(self._actor, callback), to_json(payload)
+        name, text = name_of(self._actor, callback), dump(payload)
         if tz is not None and not isinstance(when, str):
             raise ValueError(
                 "tz is only for a cron expression. A delay needs none, and a datetime has its own."
@@ -98,7 +99,7 @@ class Schedules:
         idempotent: bool,
     ) -> Schedule:
         seconds, name = checked_interval(interval), name_of(self._actor, callback)
-        stored = StoredSchedule("interval", name, to_json(payload), retry, interval=seconds)
+        stored = StoredSchedule("interval", name, dump(payload), retry, interval=seconds)
         return self._add(stored, self._ctx.now() + seconds, idempotent)
 
     def get(self, id: str) -> Schedule | None:
@@ -198,6 +199,7 @@ class Schedules:
 
 def _fingerprint(stored: StoredSchedule) -> str:
     """Equal for two schedules that an idempotent request treats as one. It is stored."""
-    same = [stored.type, stored.callback, from_json(stored.payload), stored.cron, stored.interval]
+    payload = from_json(plain_json(stored.payload))
+    same = [stored.type, stored.callback, payload, stored.cron, stored.interval]
     zone = [] if stored.tz in (None, "UTC") else [stored.tz]
     return hashlib.sha256(to_json(same + zone, "sorted").encode()).hexdigest()

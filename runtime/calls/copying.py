@@ -1,34 +1,187 @@
 """Nothing is shared between actors: values cross by being encoded, errors by being cloned."""
 
 import copy
+import struct
+from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
+from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.msgpack import Ext
 
+from agentsrt.runtime.calls import notes
+from agentsrt.runtime.calls.plainness import is_plain
 from agentsrt.runtime.calls.pydantic_types import adapter_for, from_copy, from_json, to_copy
 from agentsrt.runtime.errors import CopyError, again
 
 MAX_CAUSES = 8
 WHAT_TO_USE = "Use plain data, a msgspec.Struct, a dataclass or a pydantic model."
 
+Refer = Callable[[object], bytes | None]
+"""Is offered each object that cannot be copied, and may give bytes that stand for it."""
+Resolve = Callable[[bytes], object]
+
+_REFERENCE = 100
+_NOTED = b"\xc1"
+"""No MessagePack starts with this byte. A head, a note and the plain form follow it."""
+_HEAD = struct.Struct("!c?I")
+"""The mark, whether the plain form is wrong without the note, and the note's length."""
+_INTEGERS = range(-(2**63), 2**64)
+_BINARY = (bytes, bytearray, memoryview)
+_UNENCODABLE = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
+
 _encoder = msgspec.msgpack.Encoder(enc_hook=to_copy)
 
 
-def pack(value: object) -> bytes:
+def pack(value: object, refer: Refer | None = None) -> bytes:
+    """Plain data is plain MessagePack. Any other value has a note in front of that."""
+    try:
+        hook = to_copy if refer is None else partial(_refer_or_copy, refer)
+        encode = _encoder.encode if refer is None else msgspec.msgpack.Encoder(enc_hook=hook).encode
+        try:
+            plain, needs_note = encode(value), False
+        except OverflowError:
+            plain, needs_note = _with_long_integers(value, hook), True
+        if not needs_note and is_plain(value):
+            return plain
+        if (note := _note_for(value, plain, hook)) is None:
+            if needs_note:
+                raise OverflowError("an integer in it has more than 64 bits")
+            return plain
+        seal = notes.sealed(note, plain)
+        return _HEAD.pack(_NOTED, needs_note, len(seal)) + seal + plain
+    except _UNENCODABLE as error:
+        raise _cannot_copy(error) from None
+
+
+def pack_plain(value: object) -> bytes:
+    """With no note, for a reader that has tags of its own."""
     try:
         return _encoder.encode(value)
-    except (TypeError, OverflowError, RecursionError, UnicodeError, msgspec.EncodeError) as error:
-        raise CopyError(f"Cannot copy this value: {error}. {WHAT_TO_USE}") from None
+    except _UNENCODABLE as error:
+        raise _cannot_copy(error) from None
 
 
-def unpack(data: bytes, annotation: Any = Any) -> Any:
+def _cannot_copy(error: Exception) -> CopyError:
+    return CopyError(f"Cannot copy this value: {error}. {WHAT_TO_USE}")
+
+
+def _refer_or_copy(refer: Refer, value: object) -> Any:
+    return to_copy(value) if (data := refer(value)) is None else Ext(_REFERENCE, data)
+
+
+def _with_long_integers(value: object, hook: Callable[[object], Any]) -> bytes:
+    """MessagePack stops at 64 bits. A longer one is written as text, which its note undoes."""
+
+    def shorten(plain: Any) -> Any:
+        if type(plain) is dict:
+            return {shorten(key): shorten(each) for key, each in plain.items()}
+        if type(plain) in (list, tuple):
+            return tuple(map(shorten, plain))
+        return hex(plain) if type(plain) is int and plain not in _INTEGERS else plain
+
+    kept = (*_BINARY, datetime, Ext)
+    return _encoder.encode(shorten(msgspec.to_builtins(value, builtin_types=kept, enc_hook=hook)))
+
+
+def _note_for(value: object, plain: bytes, hook: Callable[[object], Any]) -> notes.Note:
     try:
+        decoded = msgspec.msgpack.decode(plain)
+    except (TypeError, msgspec.DecodeError):
+        return None  # Records are its keys, so only an annotation can read it.
+    noter = notes.Noter(
+        lambda part: msgspec.msgpack.decode(_with_long_integers(part, hook)), is_json=False
+    )
+    return noter.of(value, decoded)
+
+
+def unpack(data: bytes, annotation: Any = Any, resolve: Resolve | None = None) -> Any:
+    ext_hook = None if resolve is None else partial(_resolved, resolve)
+    try:
+        if data[:1] == _NOTED:
+            needs_note, seal, data = _parts(data)
+            if (note := notes.unsealed(seal, data)) is not None:
+                read = partial(msgspec.msgpack.decode, data, ext_hook=ext_hook)
+                if annotation is Any:
+                    return notes.restored(read(), note)
+                with suppress(*() if needs_note else (CopyError,)):
+                    return fit_given(read, note, annotation, lesser="int" if needs_note else None)
         if adapter_for(annotation) is not None:
-            return from_copy(annotation, msgspec.msgpack.decode(data))
-        return msgspec.msgpack.decode(data, type=annotation, dec_hook=from_copy)
-    except (msgspec.ValidationError, TypeError) as error:
+            return from_copy(annotation, msgspec.msgpack.decode(data, ext_hook=ext_hook))
+        return msgspec.msgpack.decode(data, type=annotation, dec_hook=from_copy, ext_hook=ext_hook)
+    except (msgspec.DecodeError, TypeError) as error:
         raise CopyError(str(error)) from None
+
+
+def _resolved(resolve: Resolve, code: int, data: memoryview) -> object:
+    return resolve(bytes(data)) if code == _REFERENCE else Ext(code, bytes(data))
+
+
+def fit_given(
+    read: Callable[[], Any],
+    note: notes.Note,
+    annotation: Any,
+    *,
+    is_json: bool = False,
+    lesser: str | None = None,
+) -> Any:
+    """Fits the value as it was given, and failing that with only one kind put right.
+
+    An annotation may want a part in its plain form, as `str` does a UUID. That must not cost the
+    times beside it their zones. Raises `CopyError`, upon which the plain form may yet fit.
+    """
+    for only in (None, lesser or "datetime"):
+        try:
+            given = notes.restored(read(), note, only)
+            if adapter_for(annotation) is not None:
+                return from_copy(annotation, given)
+            return msgspec.convert(
+                given,
+                annotation,
+                str_keys=is_json,
+                builtin_types=None if is_json else _BINARY,
+                dec_hook=from_copy,
+            )
+        except Exception as error:  # A validator that expects text may raise anything.
+            problem = str(error)
+    raise CopyError(problem)
+
+
+def split(packed: bytes) -> tuple[bytes, bytes | None]:
+    """What an earlier release reads as it always has, and the note that `join` puts back.
+
+    A value that such a release could not hold stays whole, so that it fails to decode there.
+    """
+    if packed[:1] != _NOTED:
+        return packed, None
+    needs_note, seal, plain = _parts(packed)
+    return (packed, None) if needs_note else (plain, seal)
+
+
+def join(plain: bytes, seal: bytes | None) -> bytes:
+    if seal is None or plain[:1] == _NOTED:
+        return plain
+    return _HEAD.pack(_NOTED, False, len(seal)) + seal + plain
+
+
+def without_note(packed: bytes) -> bytes:
+    """For a node of an earlier release."""
+    return split(packed)[0]
+
+
+def plain_size(packed: bytes) -> int:
+    """What counts against a limit. A note does not: it grows no faster than its value."""
+    if packed[:1] != _NOTED:
+        return len(packed)
+    return len(packed) - _HEAD.size - int(_HEAD.unpack_from(packed)[2])
+
+
+def _parts(packed: bytes) -> tuple[bool, bytes, bytes]:
+    _, needs_note, length = _HEAD.unpack_from(packed)
+    end = _HEAD.size + length
+    return needs_note, packed[_HEAD.size : end], packed[end:]
 
 
 def decode_json(text: str, annotation: Any) -> Any:

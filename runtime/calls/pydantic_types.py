@@ -120,6 +120,12 @@ def to_copy(value: object) -> Any:
     return _without_loss(value, write, from_copy)
 
 
+def as_python(value: object, *, like_stored: bool) -> Any:
+    """With the layout of `to_stored` or of `to_copy`, but with times and sets as they are."""
+    by_alias = like_stored and not traits_of(adapter_for(type(value))).has_one_way_alias
+    return _dump(value, by_alias=by_alias, round_trip=True)
+
+
 def _without_loss(
     value: object, write: Callable[[object], Any], load: Callable[[Any, Any], object]
 ) -> Any:

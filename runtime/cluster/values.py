@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.msgpack import Ext
 
-from agentsrt.runtime.calls.copying import pack, unpack
+from agentsrt.runtime.calls.copying import pack_plain, unpack
 from agentsrt.runtime.errors import CopyError
 
 _COLLECTIONS = (tuple, set, frozenset)
@@ -36,7 +36,7 @@ def loaded_class(module: str, name: str) -> type | None:
 def dump(value: object) -> bytes:
     """Raises only `CopyError`."""
     try:
-        return pack(_tagged(value))
+        return pack_plain(_tagged(value))
     except RecursionError:
         raise CopyError("Cannot copy this value: it contains itself.") from None
     except Exception as error:
@@ -69,10 +69,10 @@ def _tagged(value: Any) -> Any:
     if kind is dict:
         pairs = [(_tagged(key), _tagged(each)) for key, each in value.items()]
         has_tagged_key = any(isinstance(key, Ext) for key, _ in pairs)
-        return Ext(_PAIRS, pack(pairs)) if has_tagged_key else dict(pairs)
+        return Ext(_PAIRS, pack_plain(pairs)) if has_tagged_key else dict(pairs)
     if kind in _COLLECTIONS:
-        return Ext(_COLLECTIONS.index(kind), pack([_tagged(each) for each in value]))
-    return Ext(_RECORD, pack([*name_of(kind), pack(value)]))
+        return Ext(_COLLECTIONS.index(kind), pack_plain([_tagged(each) for each in value]))
+    return Ext(_RECORD, pack_plain([*name_of(kind), pack_plain(value)]))
 
 
 def _text(text: str) -> str | Ext:

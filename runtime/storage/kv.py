@@ -2,30 +2,46 @@
 
 from typing import Any
 
-from agentsrt.runtime.calls.copying import pack, unpack
+from agentsrt.runtime.calls.copying import join, pack, split, unpack
 from agentsrt.runtime.storage.database import Database
+from agentsrt.runtime.storage.schema import IS_NOTE, NOTE_PREFIX
+
+# A value's note is a row of its own, so that an earlier release reads the value as it always has.
+_NOTE = f"(SELECT value FROM _cf_meta WHERE key = '{NOTE_PREFIX}' || _cf_kv.key)"
+_PUT = "INSERT INTO _cf_kv VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
+_PUT_NOTE = "INSERT OR REPLACE INTO _cf_meta VALUES (?, ?)"
 
 
 class KeyValue:
-    """Values come back as plain data unless `type` asks for a Struct, a dataclass or the like."""
+    """Values come back as they were given. For a class of the app's own, give it as `type`."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._has_had_notes: bool | None = None
 
     def get(self, key: str, default: Any = None, *, type: Any = Any) -> Any:
-        rows = self._database.run("SELECT value FROM _cf_kv WHERE key = ?", (_checked(key),))
-        return unpack(rows[0][0], type) if rows else default
+        query = f"SELECT value, {self._note_column()} FROM _cf_kv WHERE key = ?"
+        rows = self._database.run(query, (_checked(key),))
+        return unpack(join(*rows[0]), type) if rows else default
 
     def put(self, key: str, value: object) -> None:
-        self._database.run(
-            "INSERT INTO _cf_kv VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value",
-            (_checked(key), pack(value)),
-        )
+        _checked(key)
+        plain, note = split(pack(value))
+        if note is None:
+            self._database.run(_PUT, (key, plain))
+            self._delete_note(key)
+            return
+        self._has_had_notes = True
+        with self._database.savepoint():  # Either row may be over the limit.
+            self._database.run(_PUT, (key, plain))
+            self._database.run(_PUT_NOTE, (NOTE_PREFIX + key, note))
 
     def delete(self, key: str) -> bool:
         """Returns whether the key existed."""
         query = "DELETE FROM _cf_kv WHERE key = ? RETURNING 1"
-        return bool(self._database.run(query, (_checked(key),)))
+        existed = bool(self._database.run(query, (_checked(key),)))
+        self._delete_note(key)
+        return existed
 
     def list(
         self,
@@ -55,10 +71,30 @@ class KeyValue:
         where = " AND ".join(test for test, _ in given) or "1"
         order = "DESC" if reverse else "ASC"
         rows = self._database.run(
-            f"SELECT key, value FROM _cf_kv WHERE {where} ORDER BY key {order} LIMIT ?",
+            f"SELECT key, value, {self._note_column()} FROM _cf_kv "
+            f"WHERE {where} ORDER BY key {order} LIMIT ?",
             [*(value for _, value in given), limit or -1],
         )
-        return {key: unpack(value, type) for key, value in rows}
+        return {key: unpack(join(value, note), type) for key, value, note in rows}
+
+    def _may_have_notes(self) -> bool:
+        """Most actors have none, and pay nothing for them."""
+        if self._has_had_notes is None:
+            query = f"SELECT 1 FROM _cf_meta WHERE {IS_NOTE} LIMIT 1"
+            self._has_had_notes = bool(self._database.run(query))
+            # An undone transaction may bring back the notes that delete_all removed.
+            self._database.when_undone(self._look_again)
+        return self._has_had_notes
+
+    def _look_again(self) -> None:
+        self._has_had_notes = None
+
+    def _note_column(self) -> str:
+        return _NOTE if self._may_have_notes() else "NULL"
+
+    def _delete_note(self, key: str) -> None:
+        if self._may_have_notes():
+            self._database.run("DELETE FROM _cf_meta WHERE key = ?", (NOTE_PREFIX + key,))
 
 
 def _checked(key: object) -> str:

@@ -12,6 +12,7 @@ from agentsrt.runtime.aio.crossing import any_library
 from agentsrt.runtime.backend.erasing import quoted
 from agentsrt.runtime.storage.database import Database
 from agentsrt.runtime.storage.kv import KeyValue
+from agentsrt.runtime.storage.schema import IS_NOTE
 from agentsrt.runtime.storage.sql import Sql
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ class Storage:
             database.run(f"DROP {kind} IF EXISTS {quoted(name)}")
         database.run("PRAGMA defer_foreign_keys = off")
         database.run("DELETE FROM _cf_kv")
+        database.run(f"DELETE FROM _cf_meta WHERE {IS_NOTE}")
         database.undo_count += 1
         self.delete_alarm()
         self._instance.family.delete_all()

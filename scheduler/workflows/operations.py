@@ -13,13 +13,14 @@ import msgspec
 import trio
 
 from agentsrt.runtime.aio.crossing import call_app
+from agentsrt.runtime.calls.json_values import plain_json
 from agentsrt.runtime.context import instance_of
 from agentsrt.runtime.errors import CopyError, LimitError
 from agentsrt.scheduler import failures
 from agentsrt.scheduler.approval import Approval
 from agentsrt.scheduler.retry import RetryOptions, is_final, wait_after
 from agentsrt.scheduler.workflows.records import Failure, Run, Step, WaitReason
-from agentsrt.scheduler.workflows.shapes import restored, shape_of
+from agentsrt.scheduler.workflows.shapes import shape_of, with_classes
 from agentsrt.scheduler.workflows.values import dump, load, short
 
 if TYPE_CHECKING:
@@ -144,7 +145,7 @@ class ReadEvent(Operation):
         try:
             load(event.payload, self.result_type)
         except CopyError as error:
-            ledger.fail(step, "error", f"{error}. The event was {event.payload}", error)
+            ledger.fail(step, "error", f"{error}. The event was {plain_json(event.payload)}", error)
         else:
             ledger.succeed(step, event.payload)
 
@@ -279,8 +280,7 @@ class Perform(Operation):
 
 def read_result(text: str, shape: Any, annotation: Any) -> Any:
     """The same on the first pass as on a replay. Raises `CopyError` if it does not fit."""
-    value = load(text, annotation)
-    return restored(value, shape) if annotation is Any else value
+    return with_classes(text, shape) if annotation is Any else load(text, annotation)
 
 
 def count_failure(

@@ -10,8 +10,8 @@ from operator import attrgetter
 from typing import Any
 from weakref import WeakValueDictionary
 
+from agentsrt.runtime.calls.json_values import dump, plain_json
 from agentsrt.runtime.errors import CopyError
-from agentsrt.scheduler.callbacks import to_json
 from agentsrt.scheduler.workflows.values import load
 
 _PLAIN = (str, int, float, bool, type(None))
@@ -38,26 +38,38 @@ def shape_of(value: Any) -> Any:
     return _name(kind)
 
 
-def restored(plain: Any, shape: Any) -> Any:
+class _OutOfOrderError(Exception):
+    """A set has been rebuilt, so its members no longer line up with their shapes."""
+
+
+def with_classes(text: str, shape: Any) -> Any:
     """Raises `CopyError` if a class is gone, or no longer takes its data."""
+    try:
+        return _restored(load(text, Any), shape)
+    except _OutOfOrderError:
+        return _restored(load(plain_json(text), Any), shape)
+
+
+def _restored(plain: Any, shape: Any) -> Any:
     if shape is None:
         return plain
     if isinstance(shape, str):
-        return load(to_json(plain), named(shape))
+        return load(dump(plain), named(shape))
     kind, inner = shape
     if kind != "dict":
-        return _COLLECTIONS[kind](map(restored, plain, inner) if inner else plain)
+        if isinstance(plain, set | frozenset) and any(each != inner[0] for each in inner):
+            raise _OutOfOrderError
+        return _COLLECTIONS[kind](map(_restored, plain, inner) if inner else plain)
     return {
-        _key(key, key_class): restored(value, value_shape)
+        _key(key, key_class): _restored(value, value_shape)
         for (key, value), (key_class, value_shape) in zip(plain.items(), inner, strict=True)
     }
 
 
-def _key(text: str, name: str | None) -> Any:
-    """JSON has made a text of it."""
+def _key(stored: object, name: str | None) -> Any:
     if name is None:
-        return text
-    (key,) = load(to_json({text: None}), dict[named(name), None])  # type: ignore[misc]
+        return stored
+    (key,) = load(dump({stored: None}), dict[named(name), None])  # type: ignore[misc]
     return key
 
 

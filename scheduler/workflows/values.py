@@ -8,11 +8,11 @@ from typing import Any, TypeVar, cast, get_args, get_origin
 
 import msgspec
 
+from agentsrt.runtime.calls import json_values
 from agentsrt.runtime.calls.copying import decode_json
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.cutting import NOT_KEPT, cut
 from agentsrt.runtime.errors import CopyError, LimitError
-from agentsrt.scheduler.callbacks import to_json
 from agentsrt.scheduler.methods import find_method
 from agentsrt.scheduler.stored_schedule import seconds_in
 from agentsrt.scheduler.workflows.errors import Misfit
@@ -62,9 +62,7 @@ class Definition:
 
     def arguments(self, input: str) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """Raises `CopyError` if they do not fit."""
-        given = [
-            bytes(each).decode() for each in msgspec.json.decode(input, type=list[msgspec.Raw])
-        ]
+        given = json_values.items_of(input)
         return self._signature.bind(given, {}, lambda text, annotation: load(text, annotation()))
 
     @property
@@ -101,8 +99,9 @@ def check_readable(annotation: Any, name: str) -> None:
 
 
 def dump(value: object, subject: str) -> str:
-    text = to_json(value)
-    if len(text) > MAX_VALUE_BYTES // 4 and (size := len(text.encode())) > MAX_VALUE_BYTES:
+    text = json_values.dump(value)
+    plain = json_values.plain_json(text)
+    if len(plain) > MAX_VALUE_BYTES // 4 and (size := len(plain.encode())) > MAX_VALUE_BYTES:
         raise LimitError(
             f"{subject} is {size} bytes as JSON, and the limit is {MAX_VALUE_BYTES}. Store it in "
             "a table or a file, and pass its key."
@@ -112,7 +111,7 @@ def dump(value: object, subject: str) -> str:
 
 def load(text: str, annotation: Any) -> Any:
     try:
-        return decode_json(text, annotation)
+        return json_values.load(text, annotation)
     except (msgspec.DecodeError, TypeError) as error:
         raise CopyError(str(error)) from None
 

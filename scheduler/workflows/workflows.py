@@ -65,7 +65,7 @@ class Workflows:
         A known id or key starts nothing, and gives that run with `accepted` false. Without `keep`,
         the record is deleted when the run completes or is cancelled.
         """
-        name, input = name_of(self._actor, workflow), dump(args, "A run's input")
+        name, input = name_of(self._actor, workflow), dump(list(args), "A run's input")
         try:
             Definition(self._actor, name).arguments(input)
         except Misfit as misfit:

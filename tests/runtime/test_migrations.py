@@ -35,7 +35,7 @@ async def call(machine, cls, method, *args):
 async def test_each_migration_runs_once_and_in_order(machine):
     await call(machine, release(append("a")), "add", "-")
     for _ in range(2):
-        assert await call(machine, release(*map(append, "abc")), "read") == [["-bc"]]
+        assert await call(machine, release(*map(append, "abc")), "read") == [("-bc",)]
 
 
 async def test_an_actor_that_stored_nothing_has_nothing_to_migrate(machine):
@@ -47,7 +47,7 @@ async def test_a_migration_that_fails_leaves_the_data_as_it_was(machine):
     await call(machine, release(), "add", "-")
     with pytest.raises(Exception, match="no such table: missing"):
         await call(machine, release(append("a"), "DROP TABLE missing"), "read")
-    assert await call(machine, release(), "read") == [["-"]]
+    assert await call(machine, release(), "read") == [("-",)]
 
 
 async def test_a_layer_that_is_too_new_is_refused_and_left_alone(machine):
@@ -56,10 +56,10 @@ async def test_a_layer_that_is_too_new_is_refused_and_left_alone(machine):
         UnreadableStorageError, match=r"notes data of Notes/n has version 2.*Upgrade"
     ):
         await call(machine, release(), "add", "more")
-    assert await call(machine, release(append("a")), "read") == [["-"]]
+    assert await call(machine, release(append("a")), "read") == [("-",)]
 
 
 async def test_a_layer_that_a_class_lost_for_a_while_is_migrated_when_it_comes_back(machine):
     await call(machine, release(), "add", "-")
     await call(machine, release("SELECT 1", layer="other"), "read")
-    assert await call(machine, release(append("a")), "read") == [["-a"]]
+    assert await call(machine, release(append("a")), "read") == [("-a",)]

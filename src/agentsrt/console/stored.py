@@ -7,6 +7,7 @@ import apsw
 import msgspec
 
 from agentsrt.agents.chat.recovery.budget import Incident
+from agentsrt.runtime.calls.json_values import plain_json
 from agentsrt.runtime.storage.records import Records
 
 MAX_ROWS = 100
@@ -112,7 +113,7 @@ class _Reader:
             iif(octet_length(json) <= ?, json, NULL) AS json FROM agentsrt_state"""
         rows = self.rows("agentsrt_state", query, MAX_STATE_BYTES)
         json, size = (rows[0]["json"], rows[0]["size"]) if rows else (None, 0)
-        state = None if json is None else msgspec.Raw(json)
+        state = None if json is None else msgspec.Raw(plain_json(json))
         return {"state": state, "state_size": size, "state_omitted": size > MAX_STATE_BYTES}
 
     def alarm(self) -> float | None:

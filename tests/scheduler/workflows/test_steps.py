@@ -1,6 +1,5 @@
 """What one step promises."""
 
-import math
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -228,7 +227,7 @@ async def test_an_attempt_has_five_minutes_by_default(lab):
 
 @pytest.mark.parametrize(
     ("result", "cause"),
-    [(object(), "as JSON"), ("x" * MAX_VALUE_BYTES, "the limit is")],
+    [(object(), "into JSON"), ("x" * MAX_VALUE_BYTES, "the limit is")],
     ids=["object", "large"],
 )
 @in_lab("trio")
@@ -369,7 +368,7 @@ async def test_an_approval_says_who_and_when_and_never_counts_for_the_next_one(l
     with pytest.raises(WorkflowError, match="Say which one with step="):
         await lab.approve("r", by="ann")
     await lab.reject("r", by="cfo", reason="Too much", step="finance")
-    assert (await lab.settled()).result == ["ann", answered_at]
+    assert (await lab.settled()).result == ("ann", answered_at)
 
 
 @in_lab("trio")
@@ -473,7 +472,7 @@ async def nested(step, agent):
         (lambda step, _: step.run(print, "a"), "name, which comes first"),
         (lambda step, _: step.run("a", either), "could not be read back"),
         (lambda step, _: step.run("a", print, undo=divmod), "only that step's result"),
-        (lambda step, _: step.run("a", lambda: math.inf), "cannot be kept"),
+        (lambda step, _: step.run("a", lambda: "\ud800"), "cannot be kept"),
         (lambda step, _: step.run("undo:a", print), "kept for undos"),
         (lambda step, _: step.run("a", print, retry=3), "RetryOptions"),
         (lambda step, _: step.run("a", print, timeout=0), "above 0"),
