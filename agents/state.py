@@ -15,6 +15,7 @@ from agentsrt.agents.connections import Connection, Connections
 from agentsrt.agents.dropped_fields import dropped_fields
 from agentsrt.agents.readonly import READONLY, refuse_readonly
 from agentsrt.agents.trust import Refusal, log_refusal, trusts_clients
+from agentsrt.runtime.calls.json_values import dump, keeping_unchanged, load, plain_json
 from agentsrt.runtime.calls.pydantic_types import is_pydantic
 from agentsrt.runtime.context import instance_of, note
 from agentsrt.runtime.default_hooks import is_overridden
@@ -46,7 +47,8 @@ _IN_A_MIGRATION = (
 
 class _Loaded(msgspec.Struct, Generic[S]):
     value: S
-    json: str | None
+    stored: str | None
+    """Its JSON, with the note that clients are not sent."""
     undo_count: int
 
 
@@ -75,16 +77,16 @@ class SyncedState(Generic[S]):
 
     def frame(self) -> str | None:
         """For a new client. `None` if the agent has no state."""
-        json = self._load().json
-        return None if json is None else _frame(json)
+        stored = self._load().stored
+        return None if stored is None else _frame(plain_json(stored))
 
     def set_from_server(self, state: S) -> None:
         if self._is_migrating:
             raise RuntimeError(_IN_A_MIGRATION)
         try:
             refuse_readonly()
-            value = self._checked(wire.from_json(_to_json(state)), "server")
-            self._announce_when_kept(value, self._store(value), "server")
+            value = self._checked(given := dump(state), "server")
+            self._announce_when_kept(value, self._store(value, given), "server")
         except BaseException:
             self._loaded = None  # The refused value may be the cached one, changed in place.
             raise
@@ -100,8 +102,10 @@ class SyncedState(Generic[S]):
             connection.send(wire.to_json({"type": wire.STATE_ERROR, "error": REJECTED}))
             return
         try:
-            value = self._checked(state, connection)
-            json = self._store(value)
+            wire.check_depth(state, "State")  # Before anything walks it.
+            given = dump(keeping_unchanged(state, self._last_stored()))
+            value = self._checked(given, connection)
+            json = self._store(value, given)
         except Exception as error:
             connection.send(wire.to_json({"type": wire.STATE_ERROR, "error": REJECTED}))
             self._agent.emit("state:rejected", {"error": wire.error_text(error)})
@@ -115,16 +119,16 @@ class SyncedState(Generic[S]):
         return rows[0][0] if rows else None
 
     def replace_stored(self, state: object) -> None:
-        json = _to_json(state)
+        json = dump(state)
         wire.check_depth(wire.from_json(json), "State")
-        self._table.write(_WRITE, json)
+        self._table.write(_WRITE, dump(keeping_unchanged(load(json), self.stored_json())))
 
     def check_stored(
         self, subject: str = "The stored state", cure: str = _IF_IT_DOES_NOT_FIT
     ) -> str | None:
         """The JSON that a client would be sent. Raises `CopyError`, and stores nothing."""
         loaded = self._read(subject, cure)
-        return None if loaded is None else loaded.json
+        return None if loaded is None else plain_json(loaded.stored or "")
 
     @contextmanager
     def out_of_reach(self) -> Iterator[None]:
@@ -138,16 +142,21 @@ class SyncedState(Generic[S]):
         is_first_look, self._may_drop_fields = self._may_drop_fields, False
         if (stored := self.stored_json()) is None:
             return None
-        value = self._fit(wire.from_json(stored), subject, cure)
-        json = _to_json(value)
+        value = self._fit(stored, subject, cure)
+        json = dump(value, loaded_from=stored)
         if is_first_look and json != stored and (fields := dropped_fields(stored, self._shape)):
             about = {"fields": fields, "fix": _IF_FIELDS_ARE_DROPPED}
             self._agent.emit("state:fields_dropped", about)
         return _Loaded(value, json, self._storage.undo_count)
 
-    def _checked(self, plain: Any, source: StateSource) -> S:
-        wire.check_depth(plain, "State")
-        value = self._fit(plain, "The new state")
+    def _last_stored(self) -> str | None:
+        loaded = self._loaded
+        is_fresh = loaded is not None and loaded.undo_count == self._storage.undo_count
+        return loaded.stored if loaded is not None and is_fresh else self.stored_json()
+
+    def _checked(self, json: str, source: StateSource) -> S:
+        wire.check_depth(plain := wire.from_json(json), "State")
+        value = self._fit(json, "The new state", plain=plain)
         self._agent.validate_state_change(value, source)
         return value
 
@@ -155,15 +164,15 @@ class SyncedState(Generic[S]):
         note(self._agent.ctx, "state", json)
         self._storage.when_kept(lambda: self._announce(value, json, source))
 
-    def _store(self, value: S) -> str:
-        json = _to_json(value)
+    def _store(self, value: S, given: str) -> str:
+        json = dump(value, loaded_from=given)
         if self._may_drop_fields:
             with suppress(Exception):  # Replacing it is the cure for a state that does not load.
                 self.check_stored()
         self._table.write(_WRITE, json)
         self._placeholder.unmark()
         self._loaded = _Loaded(value, json, self._storage.undo_count)
-        return json
+        return plain_json(json)
 
     def _announce(self, value: S, json: str, source: StateSource) -> None:
         sender = source if isinstance(source, Connection) else None
@@ -184,27 +193,24 @@ class SyncedState(Generic[S]):
             self._loaded = _Loaded(initial, None, undo_count)
         else:
             # A copy, or every instance would share the class's own object.
-            value = self._fit(wire.from_json(_to_json(initial)), "initial_state")
-            self._loaded = _Loaded(value, self._store(value), undo_count)
+            value = self._fit(given := dump(initial), "initial_state")
+            json = self._store(value, given)
             # One that a property or a constructor makes may differ the next time.
             if inspect.getattr_static(type(self._agent), "initial_state") is initial:
                 self._placeholder.mark("agentsrt_state")
-            note(self._agent.ctx, "initial state", self._loaded.json)
+            note(self._agent.ctx, "initial state", json)
+        assert self._loaded is not None
         return self._loaded
 
-    def _fit(self, plain: Any, subject: str, cure: str = "") -> S:
+    def _fit(self, json: str, subject: str, cure: str = "", plain: Any = None) -> S:
         try:
-            value: S = wire.fit(plain, self._shape)
+            value: S = wire.load_stored(json, self._shape, plain)
         except CopyError as error:
             owner = type(self._agent).__name__
             raise CopyError(
                 f"{subject} does not fit {owner}'s state type: {error}.{cure}"
             ) from None
         return value
-
-
-def _to_json(state: object) -> str:
-    return wire.to_json(state, to_load=True)
 
 
 def _frame(json: str) -> str:

@@ -9,7 +9,7 @@ from starlette.requests import Request
 
 from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.buffers import LARGE_BYTES
-from agentsrt.runtime.calls.copying import pack, unpack
+from agentsrt.runtime.calls.copying import pack, plain_size, unpack
 from agentsrt.runtime.errors import LimitError
 from agentsrt.runtime.requests import socket_of
 from agentsrt.runtime.sockets import NORMAL_CLOSURE, SENDABLE_CODES, Shares, Socket, outbox_size
@@ -56,9 +56,9 @@ class WebSocket:
         """Keep a copy of `value` for as long as the socket lives."""
         self._instance.check_outward()
         packed = pack(value)
-        if len(packed) > (limit := self._instance.settings.max_attachment_bytes):
+        if (size := plain_size(packed)) > (limit := self._instance.settings.max_attachment_bytes):
             raise LimitError(
-                f"A socket's attachment may take {limit} bytes, not {len(packed)}. "
+                f"A socket's attachment may take {limit} bytes, not {size}. "
                 "Put the value in storage and attach its key."
             )
         self._socket.attachment = packed

@@ -134,7 +134,7 @@ async def test_the_change_hook_runs_in_order_with_its_source_and_reports_errors(
         client.send(state_frame(1))
         await settle()
         changes, errors = await host.get(Counter, "a").seen()
-        assert changes == [*([count, "server"] for count in range(10, 15)), [1, "tab"]]
+        assert changes == [*((count, "server") for count in range(10, 15)), (1, "tab")]
         assert errors == ["unlucky"]
 
 
