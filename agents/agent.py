@@ -186,6 +186,13 @@ class Agent(SchedulingActor, Generic[State]):
         """Erase a child and its descendants, and close their sockets. It need not exist."""
         self.__children.delete(cls, name)
 
+    def clone_sub_agent(self, cls: ClassOrName, source: str, target: str) -> None:
+        """Make `target` a copy of the child `source`, with its schedules and its descendants.
+
+        A child named `target` is replaced, and its sockets are closed.
+        """
+        self.__children.clone(cls, source, target)
+
     async def on_before_sub_agent(
         self, request: Request, child: AgentRef
     ) -> Request | Response | None:

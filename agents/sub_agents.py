@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import TypeVar
 
+import apsw
 import msgspec
 
 from agentsrt.agents.paths import SUB_SEGMENT, kebab_case
@@ -50,8 +51,7 @@ class SubAgents:
         stub = self._ctx.facets.get(cls, name)
         # Listed first, so that a crash cannot leave a child that its parent does not know of.
         if not self.has(cls, name) or key in self._first_starts:
-            insert = "INSERT OR IGNORE INTO agentsrt_sub_agents VALUES (?, ?, ?)"
-            self._table.write(insert, *key, self._ctx.now())
+            self._list(key)
             self._first_starts[key] += 1
         try:
             await ensure_started(stub)
@@ -77,6 +77,17 @@ class SubAgents:
         self._ctx.facets.delete(self.resolve(cls), name, close_reason="Sub-agent deleted")
         self._unlist((_class_name(cls), name))
 
+    def clone(self, cls: type[Actor] | str, source: str, target: str) -> None:
+        if not self.has(cls, source):
+            raise InvalidNameError(
+                f"There is no sub-agent {_class_name(cls)}/{source} to clone. "
+                "Check the name with list_sub_agents."
+            )
+        self._ctx.facets.clone(self.resolve(cls), source, target)
+        key = (_class_name(cls), target)
+        self._first_starts.pop(key, None)  # A start that the clone cuts off must not unlist it.
+        self._list(key)
+
     def resolve(self, cls: type[Actor] | str) -> type[Actor]:
         if not isinstance(cls, str):
             return cls
@@ -91,8 +102,22 @@ class SubAgents:
         elif self._first_starts.pop(key, None):
             self._unlist(key)
 
+    def _list(self, key: tuple[str, str]) -> None:
+        insert = "INSERT OR IGNORE INTO agentsrt_sub_agents VALUES (?, ?, ?)"
+        self._table.write(insert, *key, self._ctx.now())
+
     def _unlist(self, key: tuple[str, str]) -> None:
         self._table.change(f"DELETE FROM agentsrt_sub_agents WHERE {_ONE}", *key)
+
+
+def rename_listed_class(file: apsw.Connection, old: str, new: str | None) -> None:
+    """In the file of a parent that is not running. `None` unlists the class's sub-agents."""
+    if not file.table_exists("main", "agentsrt_sub_agents"):
+        return
+    if new is not None:
+        rename = "UPDATE OR IGNORE agentsrt_sub_agents SET class_name = ? WHERE class_name = ?"
+        file.execute(rename, (new, old))
+    file.execute("DELETE FROM agentsrt_sub_agents WHERE class_name = ?", (old,))
 
 
 def _class_name(cls: type[Actor] | str) -> str:

@@ -21,6 +21,7 @@ SELECT 1 FROM sqlite_schema WHERE tbl_name NOT IN ('_cf_kv', '_cf_meta')
 UNION ALL SELECT 1 FROM _cf_kv UNION ALL SELECT 1 FROM _cf_meta WHERE key != 'path' LIMIT 1
 """
 _ANY_WORK = "SELECT 1 FROM _cf_meta WHERE key IN ('alarm', 'facet_deletions')"
+_FACET_CHANGES = "SELECT 1 FROM _cf_meta WHERE key = 'facet_deletions'"
 _WAL_MODE = slice(18, 20)
 
 
@@ -56,6 +57,11 @@ def holds_data(connection: apsw.Connection) -> bool:
 def has_work(connection: apsw.Connection) -> bool:
     """Whether the actor has something to wake for."""
     return bool(connection.execute(_ANY_WORK).fetchall())
+
+
+def has_facet_changes(connection: apsw.Connection) -> bool:
+    """Whether it has deleted or cloned a facet, and the files have yet to follow."""
+    return bool(connection.execute(_FACET_CHANGES).fetchall())
 
 
 @cache

@@ -6,6 +6,7 @@ the next one, so a busy actor pays for far fewer syncs than it has writers.
 
 from __future__ import annotations
 
+from collections import deque
 from typing import TYPE_CHECKING
 
 import apsw
@@ -49,7 +50,9 @@ class Committer:
         self.readers = Readers(lease.connection)
         self._eraser = Eraser(instance, lease, self.database)
         self.placeholder = Placeholder(self.database)
-        self._held_for_deletions = 0
+        self._deletions_done = 0
+        self._held_for_deletions: deque[tuple[int, int]] = deque()
+        """How many must be done before which transaction's output may leave."""
         self._new_deletions: list[FacetDeletion] = []
         self._was_wiped = False
         self._forget_alarm = False
@@ -74,7 +77,13 @@ class Committer:
 
     async def finish_interrupted_deletions(self) -> None:
         try:
-            await self._erase_facets(self._records.facet_deletions.get() or [])
+            deletions = self._records.facet_deletions.get() or []
+            self._instance.family.hold_still(deletions)
+            if self._instance.family.is_cloning:
+                # Its source can be read only once this instance is open. Output waits meanwhile.
+                self.database.expect_commit()
+                return
+            await self._erase_facets(deletions)
             if self.database.dirty:
                 await self._commit_round()
         except Exception as error:
@@ -181,21 +190,27 @@ class Committer:
             return
         if self.readers.waiting:
             self.readers.deliver()
+        instance.family.hold_still([*deletions, *self._new_deletions])
+        held = self._held_for_deletions
         if not deletions:
+            held.clear()
             instance.output.durable_through(transaction)
             return
         # A held call may be for a new facet of a deleted one's name. It has to wait until the
         # deletion is done and struck off, which takes another round.
-        instance.output.durable_through(self._held_for_deletions)
-        self._held_for_deletions = transaction
-        await self._erase_facets(deletions)
+        while held and held[0][0] <= self._deletions_done:
+            instance.output.durable_through(held.popleft()[1])
+        held.append((self._deletions_done + len(deletions), transaction))
+        if not await self._erase_facets(deletions):
+            # A stop cut a clone short. The next instance does it before anyone can look.
+            instance.output.durable_through(transaction)
 
-    async def _erase_facets(self, deletions: list[FacetDeletion]) -> None:
-        for deletion in deletions:
-            await self._instance.family.erase(deletion)
-        if deletions:
+    async def _erase_facets(self, deletions: list[FacetDeletion]) -> int:
+        if done := await self._instance.family.carry_out(deletions):
             listed = self._records.facet_deletions.get() or []
-            self._records.facet_deletions.set(listed[len(deletions) :] or None)
+            self._records.facet_deletions.set(listed[done:] or None)
+            self._deletions_done += done
+        return done
 
     def _wake_time(self) -> float | None:
         if self._records.facet_deletions.get() or self._new_deletions:
@@ -215,7 +230,7 @@ class Committer:
 
 
 def _explain(error: Exception) -> Exception:
-    if isinstance(error, StorageFailureError):
+    if isinstance(error, StorageFailureError | UnreadableStorageError):
         return error
     if isinstance(error, apsw.ConstraintError):
         message = (

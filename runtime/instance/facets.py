@@ -1,18 +1,23 @@
 """Child actors that only their parent can reach. Each has its own mailbox, file and alarm.
 
-Deleting one is a write of the parent's, so it commits or not with the parent's other writes.
-The committer erases the files afterwards, and the next instance does if that was cut short.
+Deleting or cloning one is a write of the parent's, so it commits or not with the parent's other
+writes. The committer sees to the files afterwards, and the next instance does if that was cut
+short. Until a clone is struck off that record, no code runs in its source or its target.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar, cast
 from weakref import WeakValueDictionary
+
+import trio
 
 from agentsrt.runtime.actor import Actor, stored_name
 from agentsrt.runtime.calls.stubs import Generation, Route, Stub
 from agentsrt.runtime.errors import AbortedError, FacetDeletedError, LimitError
 from agentsrt.runtime.identity import ActorId
+from agentsrt.runtime.instance.cloning import copy_family
 from agentsrt.runtime.instance.endings import EndReason
 from agentsrt.runtime.sockets import GOING_AWAY
 from agentsrt.runtime.storage.records import FacetDeletion
@@ -22,6 +27,8 @@ if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
 
 A = TypeVar("A", bound=Actor)
+
+CLONED_OVER = "Facet was cloned over."
 
 
 class Facets:
@@ -52,6 +59,19 @@ class Facets:
         facet = ActorId(stored_name(cls), name, self._instance.id)
         self._instance.family.delete(facet, close_reason)
 
+    def clone(self, cls: type[Actor], source: str, target: str) -> None:
+        """Make `target` a copy of `source` as it is now, with its alarm and its descendants.
+
+        Whatever `target` was is deleted, even if `source` does not exist. `source` keeps its
+        memory and its sockets, and is paused while it is copied.
+        """
+        instance = self._instance
+        original, copy = (instance.node.id_of(cls, each, instance.id) for each in (source, target))
+        if original == copy:
+            self.abort(cls, target, AbortedError(CLONED_OVER))
+        else:
+            instance.family.clone(original, copy)
+
 
 class Family:
     """An instance's side of its relation to its facets."""
@@ -60,6 +80,13 @@ class Family:
         self._instance = instance
         self._instances: dict[Instance, None] = {}
         self._generations: WeakValueDictionary[ActorId, Generation] = WeakValueDictionary()
+        self._held_still: dict[ActorId, list[Callable[[], None]]] = {}
+        """The facets of unfinished clones, each with what lets its family's instances go on."""
+        self._copying = trio.CancelScope()
+
+    @property
+    def is_cloning(self) -> bool:
+        return bool(self._held_still)
 
     @property
     def awake(self) -> list[Instance]:
@@ -67,12 +94,18 @@ class Family:
 
     def add(self, facet: Instance) -> None:
         self._instances[facet] = None
+        step = facet
+        while (parent := step.parent) is not None:
+            if (resumes := parent.family._held_still.get(step.id)) is not None:
+                resumes.append(facet.input.pause())
+            step = parent
 
     def route_to(self, facet: ActorId) -> Route:
         generation = self._generations.setdefault(facet, Generation())
         return Route(self._instance.node, facet, self._instance, generation)
 
     def end_with_parent(self, end_reason: EndReason) -> None:
+        self._copying.cancel()
         if (parent := self._instance.parent) is not None:
             parent.family._instances.pop(self._instance, None)
         for facet in self.awake:
@@ -95,17 +128,47 @@ class Family:
     def delete_all(self) -> None:
         self.delete(None, "Durable Object destroyed")
 
-    async def erase(self, deletion: FacetDeletion) -> None:
+    def clone(self, source: ActorId, target: ActorId) -> None:
+        def begin() -> None:
+            self.cut_off(target, FacetDeletedError(CLONED_OVER))
+            self._hold_still(source)
+            self._hold_still(target)
+
+        committer = self._instance.committer
+        committer.add_deletion(FacetDeletion((target.class_name, target.name), source=source.name))
+        committer.database.when_kept(begin)
+
+    def hold_still(self, unfinished: list[FacetDeletion]) -> None:
+        """Pause the facets of the clones among these, and let all others go on."""
+        if not unfinished and not self._held_still:
+            return
+        wanted = {
+            ActorId(each.facet[0], name, self._instance.id): None
+            for each in unfinished
+            if each.facet is not None and each.source is not None
+            for name in (each.source, each.facet[1])
+        }
+        for facet in wanted:
+            self._hold_still(facet)
+        for facet in [each for each in self._held_still if each not in wanted]:
+            for resume in self._held_still.pop(facet):
+                resume()
+            self._instance.idle.note_change()
+
+    async def carry_out(self, deletions: list[FacetDeletion]) -> int:
+        """Returns how many are done. It stops after a clone, which has to be struck off next.
+
+        Otherwise a crash would have that clone repeated from a source that a later step changed.
+        """
         instance = self._instance
-        facet = ActorId(*deletion.facet, instance.id) if deletion.facet else None
-        # An alarm or a frame may have woken one again since the parent asked.
-        while cells := self._cells(facet):
-            for cell in cells:
-                cell.drop_sockets(GOING_AWAY, deletion.close_reason)
-                cell.end(EndReason(FacetDeletedError()))
-            for released in [each for cell in cells for each in cell.releases_pending()]:
-                await released.wait()
-        await instance.node.backend.delete(facet or instance.id, facets_only=facet is None)
+        for done, deletion in enumerate(deletions):
+            facet = ActorId(*deletion.facet, instance.id) if deletion.facet else None
+            if facet is not None and deletion.source is not None:
+                source = ActorId(facet.class_name, deletion.source, instance.id)
+                return done + await self._replace(facet, source)
+            await self._clear_out(facet, deletion.close_reason or "", FacetDeletedError())
+            await instance.node.backend.delete(facet or instance.id, facets_only=facet is None)
+        return len(deletions)
 
     async def is_childless(self) -> bool:
         """For an instance that has ended. Its facets end with it, and empty ones go first."""
@@ -124,6 +187,40 @@ class Family:
         is_in_use = cell.sockets or cell.children or cell.instance is not instance
         if node.router is not None and instance.id.parent is None and not is_in_use:
             await node.router.disown(instance.id)
+
+    def _hold_still(self, facet: ActorId) -> None:
+        if facet not in self._held_still:
+            awake = (each.live_instance for cell in self._cells(facet) for each in cell.family())
+            self._held_still[facet] = [each.input.pause() for each in awake if each is not None]
+
+    async def _clear_out(self, facet: ActorId | None, close_reason: str, error: Exception) -> None:
+        # An alarm or a frame may have woken one again since the parent asked.
+        while cells := self._cells(facet):
+            for cell in cells:
+                cell.drop_sockets(GOING_AWAY, close_reason)
+                cell.end(EndReason(error))
+            for released in [each for cell in cells for each in cell.releases_pending()]:
+                await released.wait()
+
+    async def _replace(self, target: ActorId, source: ActorId) -> bool:
+        """False if this instance ends first: its source may by then wait for the next one."""
+        node = self._instance.node
+        if self._instance.end_reason is not None:
+            return False
+        with trio.CancelScope() as self._copying:
+            await self._clear_out(target, CLONED_OVER, FacetDeletedError(CLONED_OVER))
+            cell = node.cell(target)
+            cell.look = over = trio.Event()  # Neither it nor a descendant can open meanwhile.
+            try:
+                with trio.CancelScope(shield=True):
+                    await node.backend.delete(target)
+                await copy_family(node, source, target)
+                return True
+            finally:
+                cell.look = None
+                over.set()
+                cell.forget_if_unused()
+        return False
 
     def _cells(self, facet: ActorId | None) -> list[Cell]:
         if facet is None:

@@ -57,6 +57,7 @@ class IdleWatch:
         return [
             *instance.mailbox.labels(),
             *(["alarm due"] if instance.alarm.is_due else []),
+            *(["cloning a facet"] if instance.family.is_cloning else []),
             *(task.name for task in instance.tasks.background if task.keeps_awake),
             *(
                 f"facet {facet.id.class_name}/{facet.id.name}"
@@ -71,6 +72,7 @@ class IdleWatch:
             instance.opened.is_set()
             and instance.mailbox.is_empty
             and not instance.alarm.is_due
+            and not instance.family.is_cloning
             and all(facet.idle.can_evict() for facet in instance.family.awake)
         )
 

@@ -42,6 +42,16 @@ class InputGate:
             self._holds.remove(hold)
             self._wake_all()
 
+    def pause(self) -> Callable[[], None]:
+        """Nothing at all runs until the function returned is called."""
+        self._holds.append(hold := object())
+
+        def resume() -> None:
+            self._holds.remove(hold)
+            self._wake_all()
+
+        return resume
+
     def break_open(self) -> None:
         """For an ended instance, whose tasks must be free to unwind."""
         self._broken_open = True

@@ -54,12 +54,15 @@ class Suspicion(msgspec.Struct, frozen=True, omit_defaults=True):
     """The life that its last trial ended."""
 
 
-class FacetDeletion(msgspec.Struct, frozen=True):
+class FacetDeletion(msgspec.Struct, frozen=True, omit_defaults=True):
     """Facets that are gone as of this commit, but whose files may still exist."""
 
     facet: tuple[str, str] | None
     """A class name and a name, or `None` for every facet."""
-    close_reason: str
+    close_reason: str | None = None
+    """A clone has none. So an earlier release refuses its record, rather than only delete."""
+    source: str | None = None
+    """For a clone: the name of the facet, of the same class, whose copy takes their place."""
 
 
 class Record(Generic[T]):
