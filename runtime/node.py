@@ -98,6 +98,9 @@ class Node:
     def network(self) -> httpx2.AsyncBaseTransport:
         return self.world.open_network()
 
+    def has_class(self, name: str) -> bool:
+        return name in self._classes
+
     def class_named(self, name: str) -> type[Actor]:
         if name not in self._classes:
             raise UnknownClassError(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from typing import TYPE_CHECKING
 
 import msgspec
 import trio
 
-from agentsrt.runtime.diagnostics.logs import log_error
+from agentsrt.runtime.diagnostics.logs import log, log_error
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.waiting import Nudge
 
@@ -33,6 +34,8 @@ class Waker:
         self._nudge = Nudge()
         self._planned = math.inf
         self._snoozes: dict[str, _Snooze] = {}
+        self._missing_classes: set[str] = set()
+        """Their actors stay asleep, and keep their alarms for code that has the class again."""
 
     def note_release(self, actor: ActorId, wake_at: float | None, *, healthy: bool) -> None:
         earlier = self._snoozes.pop(actor.hex, None)
@@ -72,8 +75,11 @@ class Waker:
             snooze = self._snoozes.get(actor_hex)
             return node.is_in_memory(actor_hex) or (snooze is not None and snooze.until > now)
 
-        upcoming = await node.backend.next_wakes(skip, WAKE_BATCH)
+        self._missing_classes = {each for each in self._missing_classes if not node.has_class(each)}
+        upcoming = await node.backend.next_wakes(skip, WAKE_BATCH, self._missing_classes)
         times = [(actor.wake_at or now, actor.id) for actor in upcoming]
+        if self._note_missing_classes([actor for wake_at, actor in times if wake_at <= now]):
+            return now
         woken = [node.wake(actor) for wake_at, actor in times if wake_at <= now]
         for instance in woken:
             await instance.opened.wait()
@@ -81,3 +87,18 @@ class Waker:
             return now
         snooze_ends = [snooze.until for snooze in self._snoozes.values() if snooze.until > now]
         return min([*(wake_at for wake_at, _ in times), *snooze_ends], default=math.inf)
+
+    def _note_missing_classes(self, due: list[ActorId]) -> bool:
+        """Returns whether there are any."""
+        names = {step.class_name for actor in due for step in actor.path}
+        missing = sorted(name for name in names if not self._node.has_class(name))
+        for name in missing:
+            cure = (
+                f"The app has no class stored as {name!r}, so its alarms and jobs are kept but do "
+                f"not run. Add it to App(...), or set stored_name = {name!r} on the class that "
+                "replaces it. Or stop the server, and run `agentsrt move-class` or "
+                "`agentsrt erase-class`."
+            )
+            log(logging.WARNING, "alarms:class_missing", class_name=name, cure=cure)
+        self._missing_classes.update(missing)
+        return bool(missing)

@@ -5,7 +5,7 @@ bytes long. So a file that was put back from an earlier backup shows itself by a
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
@@ -51,6 +51,16 @@ _ADD = "INSERT OR IGNORE INTO actors VALUES (?, ?, ?, ?, ?, ?)"
 _UNLISTED = """
 SELECT value FROM json_each(?)
 WHERE value NOT IN (SELECT id FROM actors) AND value NOT IN (SELECT id FROM doomed_files)
+"""
+_NOT_UNDER_CLASSES = """
+class_name NOT IN (SELECT value FROM json_each(:classes)) AND NOT EXISTS (
+    WITH RECURSIVE above (class_name, parent) AS (
+        SELECT class_name, parent FROM actors step WHERE step.id = actors.parent
+        UNION ALL SELECT step.class_name, step.parent
+        FROM actors step JOIN above ON step.id = above.parent
+    )
+    SELECT 1 FROM above WHERE class_name IN (SELECT value FROM json_each(:classes))
+)
 """
 _DISTRUST = f"UPDATE actors SET wake_at = {AT_ONCE}; DELETE FROM doomed_files"
 _DOOM_FAMILY = """
@@ -133,10 +143,17 @@ class Catalogue:
     async def set_wake(self, actor: ActorId, moment: float | None) -> None:
         await self._change("UPDATE actors SET wake_at = ? WHERE id = ?", (moment, actor.hex))
 
-    async def next_wakes(self, skip: Callable[[str], bool], limit: int) -> list[StoredActor]:
-        query = f"SELECT {_COLUMNS} FROM actors WHERE wake_at IS NOT NULL ORDER BY wake_at"
+    async def next_wakes(
+        self, skip: Callable[[str], bool], limit: int, without: Collection[str] = ()
+    ) -> list[StoredActor]:
+        wanted_class = _NOT_UNDER_CLASSES if without else "true"
+        query = f"""
+            SELECT {_COLUMNS} FROM actors WHERE wake_at IS NOT NULL AND {wanted_class}
+            ORDER BY wake_at
+        """
+        bindings = {"classes": msgspec.json.encode(sorted(without)).decode()}
         connection = await self._connection()
-        with closing(connection.execute(query)) as rows:
+        with closing(connection.execute(query, bindings)) as rows:
             wanted = list(islice((row for row in rows if not skip(row[0])), limit))
         return [_stored(connection, row) for row in wanted]
 

@@ -1,6 +1,6 @@
 """The one seam between a node and the place where its actors are kept."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
@@ -129,8 +129,13 @@ class NodeBackend(Protocol):
     async def acquire(self, actor: ActorId, *, create: bool) -> Lease | None:
         """Take an actor and restore its data. `None` if it is not stored and `create` is false."""
 
-    async def next_wakes(self, skip: Callable[[str], bool], limit: int) -> list[StoredActor]:
-        """The actors with the earliest wake times, bar those whose hex id is to be skipped."""
+    async def next_wakes(
+        self, skip: Callable[[str], bool], limit: int, without: Collection[str] = ()
+    ) -> list[StoredActor]:
+        """The actors with the earliest wake times, bar those whose hex id is to be skipped.
+
+        `without` names classes whose actors, and their descendants, are left out too.
+        """
 
     async def stored(self, parent: ActorId | None, after: str, limit: int) -> list[StoredActor]:
         """A page of the roots, or of one actor's facets, in order of hex id."""

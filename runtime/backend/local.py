@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from itertools import count
 
@@ -118,8 +118,10 @@ class LocalBackend:
             raise
         return lease
 
-    async def next_wakes(self, skip: Callable[[str], bool], limit: int) -> list[StoredActor]:
-        return await self._catalogue.next_wakes(skip, limit)
+    async def next_wakes(
+        self, skip: Callable[[str], bool], limit: int, without: Collection[str] = ()
+    ) -> list[StoredActor]:
+        return await self._catalogue.next_wakes(skip, limit, without)
 
     async def stored(self, parent: ActorId | None, after: str, limit: int) -> list[StoredActor]:
         return await self._catalogue.children(parent, after, limit)

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -32,7 +32,7 @@ from agentsrt.runtime.postgres.directory import Directory
 from agentsrt.runtime.postgres.lease import Grant, PostgresLease
 from agentsrt.runtime.postgres.lives import PostgresLives
 from agentsrt.runtime.postgres.membership import Membership
-from agentsrt.runtime.postgres.paths import from_path, last_step, to_path
+from agentsrt.runtime.postgres.paths import from_path, last_step, start_of_step, to_path
 from agentsrt.runtime.postgres.placement import ClusterError, LeaseTiming, NotOwnerError
 from agentsrt.runtime.postgres.working_copy import WorkingCopy
 from agentsrt.runtime.postgres.writer import BATCHES_IN_FLIGHT, Writer
@@ -57,6 +57,7 @@ _DUE = f"""
 SELECT actor.id, root, owner.id, path, created_at, wake_at {_WITH_OWNER}
 WHERE wake_at <= %s AND (owner.id IS NULL OR owner.id = %s)
     AND actor.id NOT IN (SELECT unnest(%b::text[]))
+    AND NOT EXISTS (SELECT FROM unnest(%b::text[]) step WHERE strpos(path, step) > 0)
 ORDER BY wake_at LIMIT %s
 """
 _PLACE = "SELECT root, owner.id FROM unnest(%s::text[]) root, agentsrt.claim(root, NULL) owner"
@@ -138,17 +139,22 @@ class PostgresBackend:
         self.leased[actor.hex] = lease
         return lease
 
-    async def next_wakes(self, skip: Callable[[str], bool], limit: int) -> list[StoredActor]:
+    async def next_wakes(
+        self, skip: Callable[[str], bool], limit: int, without: Collection[str] = ()
+    ) -> list[StoredActor]:
         """Only this node's, due before the poll after next. Those with no owner are given one."""
         if (node := self.membership.id) is None or not self.membership.takes_agents:
             return []
         horizon = float(self._now() + 2 * self.wake_poll_interval)
         seen = {each for each, lease in self.leased.items() if lease.wakes_by(horizon)}
+        steps = [start_of_step(each) for each in without]
         found: list[StoredActor] = []
         # An outage is for the renewals to report. The next poll tries again.
         with suppress(ConnectionLostError):
             for _ in range(MAX_WAKE_QUERIES):
-                rows = await self._queries.rows(_DUE, horizon, node, list(seen), WAKES_PER_QUERY)
+                rows = await self._queries.rows(
+                    _DUE, horizon, node, list(seen), steps, WAKES_PER_QUERY
+                )
                 placed = await self._place({row[1] for row in rows if row[2] is None})
                 for actor_hex, root, owner, path, created_at, wake_at in rows:
                     seen.add(actor_hex)

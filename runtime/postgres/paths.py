@@ -15,5 +15,10 @@ def last_step(path: str) -> tuple[str, str]:
     return class_name, name
 
 
+def start_of_step(class_name: str) -> str:
+    """What a path holds if a step has this class. No name can, since its quotes are escaped."""
+    return f"[{json.dumps(class_name)}, "
+
+
 def from_path(path: str) -> ActorId:
     return ActorId.from_steps(json.loads(path))

@@ -225,7 +225,8 @@ async def test_the_alarm_of_a_missing_class_waits_quietly_for_its_return(machine
         await node.get(cls, "a").wake_in(5)
     async with machine.run(Probe) as node:
         await trio.sleep(3600)
-        assert 0 < len(caplog.records) < 30
+        (said,) = caplog.records
+        assert "agentsrt erase-class" in said.getMessage()
         node.update_code([cls])
         await settle()
         assert len(cls.times) == 1
