@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import timedelta
 from itertools import count
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 import trio
 
 from agentsrt.agents import paths
 from agentsrt.agents.app import App, routing_of
 from agentsrt.agents.chat.results import ClientTool
+from agentsrt.agents.hosting import node_of
 from agentsrt.agents.models import stand_in
 from agentsrt.agents.models.http_model import HttpModel, Remote
 from agentsrt.agents.models.interface import Model
@@ -30,10 +31,12 @@ from agentsrt.testing.chat.model import FaultyModel, SimModel
 from agentsrt.testing.client import SimClient
 from agentsrt.testing.faults import BRINGS_CODE, Fault, as_fault
 from agentsrt.testing.injector import DEFAULT_DOWNTIME, Aim
+from agentsrt.testing.inside import run_inside
 from agentsrt.testing.lasting_stub import LastingStub
 from agentsrt.testing.outside.mocks import Effects, MockHttp
 from agentsrt.testing.real_data import DataPath, RealData
 from agentsrt.testing.stage import Stage
+from agentsrt.testing.stored import stored_ids
 from agentsrt.testing.trace import Step, timeline
 from agentsrt.testing.virtual.determinism import StepBudget
 
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
     import httpx2
 
 A = TypeVar("A", bound=Actor)
+T = TypeVar("T")
 C = TypeVar("C", bound=SimClient)
 Check = TypeVar("Check", bound=Callable[[], Awaitable[None] | None])
 
@@ -162,10 +166,41 @@ class Sim:
         response.extensions[FAILED_BY_FAULT] = is_faults_doing
         return response
 
+    @overload
+    async def run_inside(self, agent: ActorId, function: Callable[[Any], Awaitable[T]]) -> T: ...
+    @overload
+    async def run_inside(self, agent: ActorId, function: Callable[[Any], T]) -> T: ...
+    @any_library
+    async def run_inside(self, agent: ActorId, function: Callable[[Any], Any]) -> Any:
+        """Call `function` with an agent's instance, as one of its events. It may be async.
+
+        The agent is woken or created, as for a call. Once its writes are on disk, this returns
+        the function's own result or raises its own error, neither of them copied.
+        """
+        if not isinstance(agent, ActorId):
+            raise TypeError(f"Expected an id, such as sim.id_of(MyAgent, 'name'), not {agent!r}.")
+        node = node_of(await self._on_stage().host.up())
+        return await run_inside(node, agent, function)
+
     # Looking, which wakes nobody.
 
     def id_of(self, cls: type[Actor], name: str, parent: ActorId | None = None) -> ActorId:
         return ActorId(stored_name(cls), name, parent)
+
+    def ids_of(self, cls: type[Actor] | str) -> list[ActorId]:
+        """The agents of a class, or of a stored name, in order of their paths.
+
+        They may be stored, awake or holding a socket, and top-level or facets.
+        """
+        host, name = self._on_stage().host, cls if isinstance(cls, str) else stored_name(cls)
+        found = {
+            *stored_ids(host.drive),
+            *(each.id for each in (host.node.cells if host.node else ())),
+        }
+        return sorted(
+            (each for each in found if each.class_name == name),
+            key=lambda each: [(step.class_name, step.name) for step in each.path],
+        )
 
     def is_awake(self, cls: type[Actor], name: str, parent: ActorId | None = None) -> bool:
         return bool(self.why_awake(cls, name, parent))

@@ -13,6 +13,7 @@ from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
 from agentsrt.agents.chat.history.state import ConversationState
 from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.chat.turns.state import Turn
+from agentsrt.runtime.backend import catalogue
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.suspects import SET_ASIDE
 from agentsrt.runtime.storage.records import Records
@@ -25,12 +26,22 @@ _OWN_JOBS = (keep_alive.KIND, fiber_recovery.KIND)
 @contextmanager
 def read_stored(drive: Drive, actor: ActorId, *, synced_only: bool = False) -> Iterator[Stored]:
     """With `synced_only`, it holds what a power cut would leave."""
-    name = f"actors/{actor.hex}.db"
+    with _copy_of(drive, f"actors/{actor.hex}.db", synced_only=synced_only) as connection:
+        yield Stored(connection)
+
+
+def stored_ids(drive: Drive) -> list[ActorId]:
+    with _copy_of(drive, catalogue.FILE_NAME, synced_only=False) as connection:
+        return [each.id for each in catalogue.read_listing(connection, MemoryDisk(drive)).actors]
+
+
+@contextmanager
+def _copy_of(drive: Drive, name: str, *, synced_only: bool) -> Iterator[apsw.Connection]:
     disk = MemoryDisk(drive.copy_of([name, f"{name}-wal"], synced_only=synced_only))
     with disk.claim(), closing(disk.connect(name)) as connection:
         connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         connection.execute("PRAGMA locking_mode=exclusive").fetchall()
-        yield Stored(connection)
+        yield connection
 
 
 class Work(NamedTuple):
@@ -121,7 +132,7 @@ class Stored:
             else:
                 work.append(Work(alarm.scheduled_time, "its alarm is overdue"))
         if records.facet_deletions.get():
-            work.append(Work(0, "a sub-agent's deletion is unfinished"))
+            work.append(Work(0, "a sub-agent's deletion or clone is unfinished"))
         return work
 
     def _jobs(self) -> Iterator[Work]:
