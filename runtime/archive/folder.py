@@ -12,7 +12,7 @@ from agentsrt.runtime.archive.stopped_folder import StoppedFolder
 from agentsrt.runtime.backend.actor_file import ACTOR_FOLDER, file_name
 from agentsrt.runtime.backend.catalogue import FILE_NAME, check_catalogue, write_catalogue
 from agentsrt.runtime.backend.disk import LOCK_FILE
-from agentsrt.runtime.backend.losses import IMPORT_MARKER
+from agentsrt.runtime.backend.losses import CLASS_CHANGE_MARKER, IMPORT_MARKER
 from agentsrt.runtime.backend.real_disk import RealDisk, sync_path
 from agentsrt.runtime.errors import UnreadableStorageError
 from agentsrt.runtime.identity import ActorId
@@ -90,7 +90,8 @@ def file_of(actor: ActorId, folder: Path) -> Path:
 def _check_unused(folder: Path) -> None:
     if (folder / IMPORT_MARKER).exists():
         return
-    if any(folder.glob(f"{FILE_NAME}*")) or any(folder.glob(f"{ACTOR_FOLDER}/*")):
+    signs = (f"{FILE_NAME}*", f"{ACTOR_FOLDER}/*", CLASS_CHANGE_MARKER)
+    if any(any(folder.glob(each)) for each in signs):
         raise ArchiveError(
             f"{folder} is already a data folder, and an import never overwrites. "
             "Import into a new folder, or move this one away."

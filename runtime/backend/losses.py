@@ -14,6 +14,7 @@ from agentsrt.runtime.storage.guard import PAGE_BYTES
 LOG_HEADER_BYTES = 32
 MARK_BYTES = 1
 IMPORT_MARKER = "import-unfinished"
+CLASS_CHANGE_MARKER = "class-change-unfinished"
 
 
 class LostFileError(Exception):
@@ -51,6 +52,11 @@ def check_import_finished(disk: Disk) -> None:
         raise DataFolderError(
             f"An import into {disk.describe('')} was cut short, so it holds only some of the "
             "agents. Run the same `agentsrt import` again."
+        )
+    if disk.exists(CLASS_CHANGE_MARKER):
+        raise DataFolderError(
+            f"A class is being erased or moved in {disk.describe('')}, or that was cut short. "
+            "Run the same `agentsrt erase-class` or `agentsrt move-class` again."
         )
 
 

@@ -16,6 +16,7 @@ is fit to print.
 | `membership` | This node's lease |
 | `directory` | `Placement`: who owns which agent |
 | `backend`, `lease` | `NodeBackend` and `Lease` |
+| `transfer`, `class_change` | The command line's export and import, and erasing or moving a class |
 | `writer` | Sends many actors' commits as one transaction |
 | `working_copy`, `pages`, `cache` | An actor's local file, and its changes as stored |
 """

@@ -24,6 +24,8 @@ from agentsrt.runtime.storage.guard import PAGE_BYTES
 STALL_TIMEOUT = 300.0
 """Between two statements' answers, which includes checking and compressing the largest agent."""
 
+NO_CLUSTER = "That database has never held a cluster. Check its name in the URL."
+
 Query = Callable[..., list[Any]]
 
 _LIST = """
@@ -44,14 +46,14 @@ async def export_cluster(url: str, archive: ArchiveWriter) -> None:
     def export(connection: Connection, query: Query) -> None:
         query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         if not schema.exists(connection):
-            raise ClusterError("That database has never held a cluster. Check its name in the URL.")
+            raise ClusterError(NO_CLUSTER)
         query(_LIST)
         copy = archive.copy
         while rows := query("FETCH 1000 FROM listing"):
             for key, page_count, path, created_at, wake_at in rows:
                 actor = StoredActor(from_path(path), created_at, wake_at)
                 try:
-                    _download(query, key, page_count, copy)
+                    download(query, key, page_count, copy)
                 except zlib.error:
                     raise ArchiveError(
                         f"{actor.id} cannot be exported: its data is damaged. "
@@ -59,7 +61,7 @@ async def export_cluster(url: str, archive: ArchiveWriter) -> None:
                     ) from None
                 archive.add(actor, copy, str(actor.id))
 
-    await _in_transaction(Server(url, only_reads=True), export)
+    await in_transaction(Server(url, only_reads=True), export)
 
 
 async def import_cluster(url: str, archive: ArchiveReader) -> None:
@@ -68,12 +70,12 @@ async def import_cluster(url: str, archive: ArchiveReader) -> None:
         def load(connection: Connection, query: Query) -> None:
             schema.prepare(connection)
             for actor in archive.unpack(unpacked):
-                _upload(query, actor, unpacked)
+                upload(query, actor, unpacked)
 
-        await _in_transaction(Server(url), load)
+        await in_transaction(Server(url), load)
 
 
-def _download(query: Query, key: int, page_count: int, copy: Path) -> None:
+def download(query: Query, key: int, page_count: int, copy: Path) -> None:
     with copy.open("wb", buffering=0) as file:
         for first, end in pages.reads(page_count):
             pages.write_snapshot(file.fileno(), query(pages.READ_SNAPSHOT, key, first, end))
@@ -81,7 +83,7 @@ def _download(query: Query, key: int, page_count: int, copy: Path) -> None:
         os.ftruncate(file.fileno(), page_count * PAGE_BYTES)
 
 
-def _upload(query: Query, stored: StoredActor, database: Path) -> None:
+def upload(query: Query, stored: StoredActor, database: Path) -> None:
     actor, page_count = stored.id, database.stat().st_size // PAGE_BYTES
     family = (actor.hex, actor.path[0].hex, actor.parent.hex if actor.parent else None)
     added = query(
@@ -92,18 +94,18 @@ def _upload(query: Query, stored: StoredActor, database: Path) -> None:
             f"The cluster already has {str(actor)!r}, and an import never overwrites. "
             "Nothing was imported; use an empty database, or choose agents with --only."
         )
+    upload_pages(query, added[0][0], database)
+
+
+def upload_pages(query: Query, key: int, database: Path) -> None:
+    page_count = database.stat().st_size // PAGE_BYTES
     with database.open("rb") as file:
         for first, end in pages.reads(page_count):
             numbers = range(first, min(end, page_count + 1))
-            query(
-                _ADD_PAGES,
-                added[0][0],
-                first,
-                [pages.pack_page(file.read(PAGE_BYTES)) for _ in numbers],
-            )
+            query(_ADD_PAGES, key, first, [pages.pack_page(file.read(PAGE_BYTES)) for _ in numbers])
 
 
-async def _in_transaction(server: Server, work: Callable[[Connection, Query], None]) -> None:
+async def in_transaction(server: Server, work: Callable[[Connection, Query], None]) -> None:
     patience = trio.move_on_after(STALL_TIMEOUT)
 
     def note_progress() -> None:

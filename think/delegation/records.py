@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import apsw
 import msgspec
 
 from agentsrt.agents import wire
@@ -27,6 +28,17 @@ CREATE TABLE agentsrt_agent_run_events (
     json TEXT NOT NULL,
     PRIMARY KEY (run_id, sequence)
 );
+"""
+_RUNS_OF_CLASS = "SELECT id FROM agentsrt_agent_runs WHERE json ->> 'class_name' = :old"
+_FORGET_CLASS = f"""
+DELETE FROM agentsrt_agent_run_events WHERE run_id IN ({_RUNS_OF_CLASS});
+DELETE FROM agentsrt_agent_runs WHERE id IN ({_RUNS_OF_CLASS})
+"""
+_RENAME_CLASS = f"""
+UPDATE agentsrt_agent_run_events SET json = json_replace(json, '$.agentType', :new)
+WHERE sequence = 0 AND run_id IN ({_RUNS_OF_CLASS});
+UPDATE agentsrt_agent_runs SET json = json_replace(json, '$.class_name', :new)
+WHERE id IN ({_RUNS_OF_CLASS})
 """
 
 
@@ -118,3 +130,9 @@ def _frame(run: AgentRun, sequence: int, event: str, *, replay: bool) -> str:
     if run.parent_call_id is not None:
         frame["parentToolCallId"] = run.parent_call_id
     return wire.to_json(frame | {"replay": True} if replay else frame)
+
+
+def rename_delegated_class(file: apsw.Connection, old: str, new: str | None) -> None:
+    """In the file of a parent that is not running. `None` forgets the runs of that class."""
+    if file.table_exists("main", "agentsrt_agent_runs"):
+        file.execute(_FORGET_CLASS if new is None else _RENAME_CLASS, {"old": old, "new": new})

@@ -24,7 +24,7 @@ class _ArchivePath(click.Path):
         return super().convert(value, param, ctx)
 
 
-def _store_options(command: F) -> F:
+def store_options(command: F) -> F:
     data = click.option(
         "--data", metavar="FOLDER", help=f"A data folder. [default: {DEFAULT_DATA}]"
     )
@@ -36,13 +36,13 @@ def _store_options(command: F) -> F:
 
 @click.command("export")
 @click.argument("file", type=_ArchivePath(dir_okay=False, path_type=Path))
-@_store_options
+@store_options
 def export(file: Path, data: str | None, cluster: str | None) -> None:
     """Write every agent to FILE, a new archive.
 
     A cluster may be running. A folder's server must be stopped.
     """
-    store = _choose_store(data, cluster)
+    store = choose_store(data, cluster)
 
     async def main() -> str:
         from agentsrt.runtime.archive.file import new_archive
@@ -55,14 +55,14 @@ def export(file: Path, data: str | None, cluster: str | None) -> None:
                 from agentsrt.runtime.postgres.transfer import export_cluster
 
                 await export_cluster(store, archive)
-        return f"Exported {count_agents(archive.count)} from {_name_of(store)} to {_name_of(file)}."
+        return f"Exported {count_agents(archive.count)} from {name_of(store)} to {name_of(file)}."
 
     run_command(main, store)
 
 
 @click.command("import")
 @click.argument("file", type=_ArchivePath(exists=True, dir_okay=False, path_type=Path))
-@_store_options
+@store_options
 @click.option(
     "--only",
     multiple=True,
@@ -74,7 +74,7 @@ def import_(file: Path, data: str | None, cluster: str | None, only: tuple[str, 
 
     A folder must be a new one. A cluster may be running, and may have other agents.
     """
-    store = _choose_store(data, cluster)
+    store = choose_store(data, cluster)
 
     def wanted(root: object) -> bool:
         return not only or any(fnmatchcase(str(root), pattern) for pattern in only)
@@ -90,12 +90,12 @@ def import_(file: Path, data: str | None, cluster: str | None, only: tuple[str, 
                 from agentsrt.runtime.postgres.transfer import import_cluster
 
                 await import_cluster(store, archive)
-        return f"Imported {count_agents(archive.count)} into {_name_of(store)}."
+        return f"Imported {count_agents(archive.count)} into {name_of(store)}."
 
     run_command(main, store)
 
 
-def _choose_store(data: str | None, cluster: str | None) -> Path | str:
+def choose_store(data: str | None, cluster: str | None) -> Path | str:
     """A folder, or a cluster's URL. Without options, the one that `serve` would use."""
     from agentsrt.cli.env_file import load_env_file
     from agentsrt.cli.errors import CommandError
@@ -113,7 +113,7 @@ def _choose_store(data: str | None, cluster: str | None) -> Path | str:
     return _data_folder(DEFAULT_DATA) if url is None else url.strip()
 
 
-def _name_of(store: Path | str) -> str:
+def name_of(store: Path | str) -> str:
     return click.format_filename(store) if isinstance(store, Path) else "the cluster"
 
 
