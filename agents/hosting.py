@@ -38,7 +38,7 @@ class Runtime:
         set_trust(node, is_trusting(app))
         self._handler = AppRouter(app, node, {"runtime": self})
 
-    def get(self, cls: type[A], name: str) -> A:
+    def get(self, cls: type[A], name: str | ActorId) -> A:
         """A stub. Once a reset has failed it, it stays broken: get a new one."""
         return self._node.get(cls, name)
 

@@ -13,6 +13,7 @@ from agentsrt.runtime.actor import Actor, stored_name
 from agentsrt.runtime.aio.crossing import any_library, call_app
 from agentsrt.runtime.calls.stubs import Route, Stub
 from agentsrt.runtime.errors import AbortedError, UnknownClassError
+from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.endings import Ending, EndReason, reason_for, reset_by
 from agentsrt.runtime.instance.facets import Facets
 from agentsrt.runtime.storage.storage import Storage
@@ -63,7 +64,7 @@ class ActorContext:
 
         return gated_client(self._instance)
 
-    def get(self, cls: type[A], name: str) -> A:
+    def get(self, cls: type[A], name: str | ActorId) -> A:
         """A stub for a top-level actor. Getting one starts nothing."""
         node = self._instance.node
         return cast(A, Stub(Route(node, node.id_of(cls, name), self._instance), cls))

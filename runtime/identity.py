@@ -10,6 +10,9 @@ import msgspec
 
 from agentsrt.runtime.errors import InvalidNameError
 
+CHECK_DIGITS = 16
+"""Of the hash, at the start of an id's string. They tie the string to its class."""
+
 
 @dataclass(frozen=True, slots=True)
 class ActorId:
@@ -46,5 +49,21 @@ class ActorId:
         """This actor's ancestors, root first, then the actor itself."""
         return (*self.parent.path, self) if self.parent else (self,)
 
+    def to_string(self) -> str:
+        """Hex digits that `id_from_string` takes back. Unlike `hex`, they spell out the name."""
+        return self.hex[:CHECK_DIGITS] + self.name.encode().hex()
+
     def __str__(self) -> str:
         return "/".join(f"{step.class_name}/{step.name}" for step in self.path)
+
+
+def name_for(class_name: str, given: str | ActorId, parent: ActorId | None = None) -> str:
+    """Wherever a name is asked for, the id of an actor of that class and parent will do."""
+    if not isinstance(given, ActorId):
+        return given
+    if given.class_name != class_name:
+        raise InvalidNameError(f"{given} is not a {class_name}. Pass the class that the id is of.")
+    if given.parent != parent:
+        cure = "facets.get, in its parent" if given.parent else "get, since it is top-level"
+        raise InvalidNameError(f"{given} cannot be reached this way. Use {cure}.")
+    return given.name

@@ -25,7 +25,7 @@ from agentsrt.runtime.errors import (
     ResetError,
     UnknownClassError,
 )
-from agentsrt.runtime.identity import ActorId
+from agentsrt.runtime.identity import ActorId, name_for
 from agentsrt.runtime.instance.endings import Ending, EndReason, reason_for
 from agentsrt.runtime.instance.instance import Instance
 from agentsrt.runtime.settings import Settings
@@ -109,8 +109,11 @@ class Node:
             )
         return self._classes[name]
 
-    def id_of(self, cls: type[Actor], name: str, parent: ActorId | None = None) -> ActorId:
+    def id_of(
+        self, cls: type[Actor], name: str | ActorId, parent: ActorId | None = None
+    ) -> ActorId:
         self.class_named(stored_name(cls))
+        name = name_for(stored_name(cls), name, parent)
         actor = ActorId(stored_name(cls), name, parent)
         if len(name.encode()) > self.settings.max_name_bytes:
             raise InvalidNameError(
@@ -119,7 +122,7 @@ class Node:
             )
         return actor
 
-    def get(self, cls: type[A], name: str) -> A:
+    def get(self, cls: type[A], name: str | ActorId) -> A:
         return cast(A, Stub(Route(self, self.id_of(cls, name)), cls))
 
     def wake(self, actor: ActorId) -> Instance:

@@ -34,7 +34,9 @@ def make_request(scope: Scope, body: bytes = b"") -> Request:
     async def receive() -> Message:
         return {"type": "http.request", "body": body, "more_body": False}
 
-    return Request(scope, receive)
+    request = Request(scope, receive)
+    request._body = body  # So a stub can pass it on without a wait.
+    return request
 
 
 def socket_of(request: Request) -> Socket | None:

@@ -35,6 +35,8 @@ class Settings:
     """The default for each step of a `ctx.http` request."""
     slow_reader_timeout: float = 30
     """A client that takes no data for this long is dropped."""
+    stream_read_timeout: float = 300
+    """A stub's stream ends with an error if it is full and its reader takes nothing this long."""
     ping_interval: float = 30
     """A silent WebSocket is pinged after this long, and dropped after as long again."""
     warn_blocked_after: float = 1

@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterable, Awaitable, Callable, Generator
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, closing, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 
 from agentsrt.agents.embedding.callers import AsyncioCaller, BlockingCaller, Function
 from agentsrt.agents.embedding.portal import Portal, not_open
-from agentsrt.agents.hosting import Runtime, open_runtime
+from agentsrt.agents.hosting import Runtime, node_of, open_runtime
 from agentsrt.runtime.actor import Actor
+from agentsrt.runtime.calls.arguments import is_function
+from agentsrt.runtime.calls.ids import id_of
+from agentsrt.runtime.calls.stand_in import StandIn
+from agentsrt.runtime.calls.streams import LateStream, Stream
+from agentsrt.runtime.calls.stubs import is_stream, wrapped_by
+from agentsrt.runtime.identity import ActorId
+from agentsrt.runtime.waiting import resolved
 
 if TYPE_CHECKING:
     from starlette.types import Receive, Scope, Send
 
     from agentsrt.agents.app import App
+    from agentsrt.runtime.node import Node
 
 A = TypeVar("A", bound=Actor)
 P = ParamSpec("P")
@@ -57,10 +66,9 @@ class RuntimeThread:
     async def __aexit__(self, *exc_info: object) -> None:
         await AsyncioCaller().wait(self._stop())
 
-    def get(self, cls: type[A], name: str) -> A:
-        """A stub whose methods are awaited from asyncio, or passed to `call`."""
-        portal = self._open_portal()
-        return cast(A, _ThreadStub(portal, portal.started.result().get(cls, name)))
+    def get(self, cls: type[A], name: str | ActorId) -> A:
+        """A stub whose methods are used from asyncio, or passed to `call` or `iterate`."""
+        return cast(A, _ThreadStub(self._open_portal(), cls, name))
 
     def call(self, method: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a stub's method and block until it returns: `handle.call(counter.increment, 2)`."""
@@ -69,8 +77,25 @@ class RuntimeThread:
                 "call() takes a method of a stub from get(), and then its arguments: "
                 'handle.call(handle.get(Counter, "visits").increment, 2).'
             )
+        if isinstance(method, _StreamMethod):
+            raise TypeError("This method is a stream. Read it with handle.iterate().")
         caller = BlockingCaller()
         return cast(T, caller.wait(method.submit(caller.lend, args, kwargs)))
+
+    def iterate(
+        self, method: Callable[P, AsyncIterable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Generator[T, None, None]:
+        """Read a stub's stream, blocking for each item: `handle.iterate(log.lines, 10)`."""
+        if not isinstance(method, _StreamMethod):
+            raise TypeError(
+                "iterate() takes an async generator method of a stub from get(), and then its "
+                'arguments: handle.iterate(handle.get(Log, "main").lines, 10).'
+            )
+        caller = BlockingCaller()
+        stream = caller.wait(method.submit(caller.lend, args, kwargs))
+        with closing(stream), suppress(StopAsyncIteration):
+            while True:
+                yield caller.wait(method.submit_read(stream))
 
     async def asgi(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The app as ASGI, for an asyncio host. It can be mounted before the handle is open."""
@@ -98,12 +123,21 @@ class RuntimeThread:
         return portal
 
 
-class _ThreadStub:
-    __slots__ = ("_portal", "_stub")
+class _ThreadStub(StandIn):
+    __slots__ = ("_class", "_portal", "_stub")
 
-    def __init__(self, portal: Portal, stub: Actor) -> None:
+    def __init__(self, portal: Portal, cls: type[Actor], name: str | ActorId) -> None:
         self._portal = portal
-        self._stub = stub
+        self._class = cls
+        self._stub = wrapped_by(
+            portal.started.result().get(cls, name), partial(_ThreadStub, portal)
+        )
+
+    def _actor_id(self) -> ActorId:
+        return id_of(self._stub)
+
+    def _belongs_to(self, node: Node) -> bool:
+        return node_of(self._portal.started.result()) is node
 
     def __repr__(self) -> str:
         return repr(self._stub)
@@ -113,17 +147,14 @@ class _ThreadStub:
             raise AttributeError(name)
         if name == "fetch":
             raise AttributeError("A request cannot cross threads by a stub. Use handle.asgi.")
-        return _Method(self._portal, getattr(self._stub, name))
+        method = getattr(self._stub, name)
+        return (_StreamMethod if is_stream(method) else _CallMethod)(self._portal, method)
 
 
 class _Method:
     def __init__(self, portal: Portal, method: Function) -> None:
         self._portal = portal
         self._method = method
-
-    async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        caller = AsyncioCaller()
-        return await caller.wait(self.submit(caller.lend, args, kwargs))
 
     def submit(
         self, lend: Callable[[Function], Function], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -135,8 +166,26 @@ class _Method:
             )
 
         def carried(value: Any) -> Any:
-            return lend(value) if callable(value) and not isinstance(value, type) else value
+            return lend(value) if is_function(value) else value
 
         positional = [carried(each) for each in args]
         named = {key: carried(each) for key, each in kwargs.items()}
-        return self._portal.submit(lambda: self._method(*positional, **named))
+        return self._portal.submit(lambda: resolved(self._method(*positional, **named)))
+
+
+class _CallMethod(_Method):
+    async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        caller = AsyncioCaller()
+        return await caller.wait(self.submit(caller.lend, args, kwargs))
+
+
+class _StreamMethod(_Method):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> LateStream:
+        async def begin() -> Stream:
+            caller = AsyncioCaller()
+            return cast(Stream, await caller.wait(self.submit(caller.lend, args, kwargs)))
+
+        return LateStream(begin, lambda stream: AsyncioCaller().wait(self.submit_read(stream)))
+
+    def submit_read(self, stream: Stream) -> Future[Any]:
+        return self._portal.submit(stream.__anext__)

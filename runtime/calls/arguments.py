@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from agentsrt.runtime.aio.crossing import await_trio, call_app
-from agentsrt.runtime.calls.copying import pack, remote_copy, unpack
+from agentsrt.runtime.calls.copying import plain_size, remote_copy
+from agentsrt.runtime.calls.references import Party, check_size
 from agentsrt.runtime.calls.signatures import Signature
-from agentsrt.runtime.errors import ConnectionLostError, CopyError, LimitError, OverloadedError
-from agentsrt.runtime.settings import Settings
+from agentsrt.runtime.errors import ConnectionLostError, CopyError, OverloadedError
 from agentsrt.runtime.waiting import Nudge, Reply
 
 if TYPE_CHECKING:
@@ -19,28 +19,17 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 
 
-def pack_within(value: object, settings: Settings) -> bytes:
-    packed = pack(value)
-    _check_size(len(packed), settings)
-    return packed
-
-
-def _check_size(size: int, settings: Settings) -> None:
-    if size > settings.max_message_bytes:
-        raise LimitError(
-            f"A call's arguments or result may take {settings.max_message_bytes} bytes, not "
-            f"{size}. Send it in pieces, or raise Settings.max_message_bytes."
-        )
-
-
 class Arguments:
     __slots__ = ("args", "has_callbacks", "kwargs", "size")
 
-    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any], settings: Settings) -> None:
-        self.args = [_pack_or_refer(value) for value in args]
-        self.kwargs = {key: _pack_or_refer(value) for key, value in kwargs.items()}
+    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any], sender: Party) -> None:
+        def pack(value: Any) -> bytes | Function:
+            return value if is_function(value) else sender.pack(value)
+
+        self.args = [pack(value) for value in args]
+        self.kwargs = {key: pack(value) for key, value in kwargs.items()}
         self._measure()
-        _check_size(self.size, settings)
+        check_size(self.size, sender.settings)
 
     @classmethod
     def of_packed(
@@ -54,64 +43,85 @@ class Arguments:
 
     def _measure(self) -> None:
         everything = [*self.args, *self.kwargs.values()]
-        sizes = [len(each) for each in everything if isinstance(each, bytes)]
+        sizes = [plain_size(each) for each in everything if isinstance(each, bytes)]
         self.size = sum(sizes)
         self.has_callbacks = len(sizes) < len(everything)
 
     def unpack(
-        self, signature: Signature, callbacks: Callbacks | None, receiver: Instance | None
+        self,
+        signature: Signature,
+        party: Party,
+        callbacks: CallbackQueue | None = None,
+        receiver: Instance | None = None,
     ) -> tuple[Sequence[Any], Mapping[str, Any]]:
         def load(value: bytes | Function, annotation: Callable[[], Any]) -> Any:
             if isinstance(value, bytes):
-                return unpack(value, annotation())
+                return party.unpack(value, annotation())
             if callbacks is None or receiver is None:
                 raise CopyError("a callback cannot itself be given a function")
-            return callbacks.reference(value, receiver)
+            return _reference(value, callbacks, receiver, party)
 
         return signature.bind(self.args, self.kwargs, load)
 
 
-def _pack_or_refer(value: Any) -> bytes | Function:
-    is_function = callable(value) and not isinstance(value, type)
-    return value if is_function else pack(value)
+def is_function(value: object) -> bool:
+    return callable(value) and not isinstance(value, type)
+
+
+class CallbackQueue(Protocol):
+    """The way from a callee to its caller's functions, on this node or another."""
+
+    def enqueue(self, function: Function, arguments: Arguments, reply: Reply[bytes]) -> None: ...
+
+
+def _reference(
+    function: Function, queue: CallbackQueue, callee: Instance, party: Party
+) -> Callable[..., Awaitable[Any]]:
+    async def call_back(*args: Any, **kwargs: Any) -> Any:
+        arguments = Arguments(args, kwargs, party)
+        reply: Reply[bytes] = Reply()
+        callee.send_out(lambda: queue.enqueue(function, arguments, reply), reply.reject)
+        return party.unpack(await await_trio(reply.wait()))
+
+    return call_back
 
 
 class Callbacks:
     """Runs a call's callbacks, one at a time, in the task that awaits the call."""
 
-    def __init__(self, caller: Instance | None, settings: Settings) -> None:
+    def __init__(self, caller: Instance | None, party: Party) -> None:
         self._caller = caller
-        self._settings = settings
+        self._party = party
         self._queue: deque[tuple[Function, Arguments, Reply[bytes]]] = deque()
         self._refusal: Callable[[], Exception] | None = None
         self.nudge = Nudge()
 
-    def reference(self, function: Function, callee: Instance) -> Callable[..., Awaitable[Any]]:
-        async def call_back(*args: Any, **kwargs: Any) -> Any:
-            arguments = Arguments(args, kwargs, self._settings)
-            reply: Reply[bytes] = Reply()
-            callee.send_out(lambda: self.enqueue(function, arguments, reply), reply.reject)
-            return unpack(await await_trio(reply.wait()))
-
-        return call_back
-
     async def serve_until(self, call: Reply[bytes]) -> None:
         try:
             while self._queue or not call.done:
-                if self._queue:
-                    await self._serve(*self._queue[0])
-                    self._queue.popleft()
-                else:
+                if not await self.serve_oldest():
                     await self.nudge.wait()
         finally:
-            self._refusal = call_is_over if call.done else ConnectionLostError
-            while self._queue:
-                self._queue.popleft()[2].reject(self._refusal())
+            self.close(is_over=call.done)
+
+    async def serve_oldest(self) -> bool:
+        """False if none is waiting."""
+        if not self._queue:
+            return False
+        await self._serve(*self._queue[0])
+        if self._queue:  # Another task may have closed it meanwhile.
+            self._queue.popleft()
+        return True
+
+    def close(self, *, is_over: bool) -> None:
+        self._refusal = call_is_over if is_over else ConnectionLostError
+        while self._queue:
+            self._queue.popleft()[2].reject(self._refusal())
 
     def enqueue(self, function: Function, arguments: Arguments, reply: Reply[bytes]) -> None:
         if self._refusal is not None:
             reply.reject(self._refusal())
-        elif len(self._queue) >= self._settings.max_pending_events:
+        elif len(self._queue) >= self._party.settings.max_pending_events:
             reply.reject(OverloadedError())
         else:
             self._queue.append((function, arguments, reply))
@@ -121,9 +131,9 @@ class Callbacks:
         try:
             if self._caller is not None:
                 self._caller.check_outward()
-            args, kwargs = arguments.unpack(Signature.of_callable(function), None, None)
+            args, kwargs = arguments.unpack(Signature.of_callable(function), self._party)
             result = await call_app(function, *args, **kwargs)
-            packed = pack_within(result, self._settings)
+            packed = self._party.pack(result)
         except Exception as error:
             copy = remote_copy(error)
             self._answer(reply, lambda: reply.reject(copy))

@@ -65,6 +65,8 @@ def pack_plain(value: object) -> bytes:
 
 
 def _cannot_copy(error: Exception) -> CopyError:
+    if isinstance(error, CopyError):  # From `refer`, which names its own cure.
+        return error
     return CopyError(f"Cannot copy this value: {error}. {WHAT_TO_USE}")
 
 
@@ -88,7 +90,8 @@ def _with_long_integers(value: object, hook: Callable[[object], Any]) -> bytes:
 
 def _note_for(value: object, plain: bytes, hook: Callable[[object], Any]) -> notes.Note:
     try:
-        decoded = msgspec.msgpack.decode(plain)
+        # A reference may be a key, and an `Ext` cannot be hashed.
+        decoded = msgspec.msgpack.decode(plain, ext_hook=lambda _, data: bytes(data))
     except (TypeError, msgspec.DecodeError):
         return None  # Records are its keys, so only an annotation can read it.
     noter = notes.Noter(

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 import msgspec
 
 from agentsrt.runtime.calls.pydantic_traits import MAX_TYPES_REMEMBERED, first_difference, traits_of
+from agentsrt.runtime.calls.stand_in import CANNOT_BE_KEPT, StandIn
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError
@@ -115,7 +116,9 @@ def to_stored(value: object) -> Any:
 def to_copy(value: object) -> Any:
     def write(given: object) -> Any:
         plain = _dump(given, by_alias=False, round_trip=True)
-        return msgspec.to_builtins(plain, builtin_types=(bytes,), enc_hook=_reveal_secret)
+        # The encoder meets a stub next, and decides.
+        kept: list[type] = [bytes, *StandIn.__subclasses__()]
+        return msgspec.to_builtins(plain, builtin_types=kept, enc_hook=_reveal_secret)
 
     return _without_loss(value, write, from_copy)
 
@@ -150,6 +153,8 @@ def _without_loss(
 
 
 def _dump(value: object, **options: Any) -> Any:
+    if isinstance(value, StandIn):
+        raise TypeError(CANNOT_BE_KEPT)
     if (adapter := adapter_for(type(value))) is None:
         raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
     try:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import msgspec
 import trio
@@ -14,11 +15,14 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from agentsrt.runtime.actor import Actor
-from agentsrt.runtime.aio.crossing import await_trio, call_app
-from agentsrt.runtime.calls.arguments import Arguments, Callbacks, pack_within
-from agentsrt.runtime.calls.copying import unpack
+from agentsrt.runtime.aio.crossing import await_trio, call_app, iterate_app
+from agentsrt.runtime.calls.arguments import Arguments, CallbackQueue, Callbacks
+from agentsrt.runtime.calls.bodies import body_at_hand, read_body, seen_as_async
+from agentsrt.runtime.calls.references import Get, Party
 from agentsrt.runtime.calls.signatures import Signature
-from agentsrt.runtime.errors import ConnectionLostError, UnknownMethodError, again
+from agentsrt.runtime.calls.stand_in import StandIn
+from agentsrt.runtime.calls.streams import Inbox, LateStream, Producer, Sink, Stream, item_type
+from agentsrt.runtime.errors import ConnectionLostError, OverloadedError, UnknownMethodError, again
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.instance.tasks import current_instance
@@ -28,6 +32,8 @@ from agentsrt.runtime.waiting import Reply
 if TYPE_CHECKING:
     from agentsrt.runtime.instance.instance import Instance
     from agentsrt.runtime.node import Node
+
+T = TypeVar("T")
 
 _RUNTIME_HOOKS = frozenset(name for name in vars(Actor) if not name.startswith("_"))
 
@@ -51,7 +57,7 @@ class Router(Protocol):
 class Route:
     """The way from one caller to one actor. It breaks for good if an instance it reached resets."""
 
-    __slots__ = ("_generation", "_owner", "_reached", "node", "number", "target")
+    __slots__ = ("_generation", "_line", "_owner", "_reached", "node", "number", "target")
 
     def __init__(
         self,
@@ -65,6 +71,8 @@ class Route:
         self._owner = owner
         self._generation = generation
         self._reached: Instance | None = None
+        self._line: deque[list[Callable[[], None]]] | None = None
+        """From a request whose body is being read: what to send at each place, once known."""
         self.number = 0
         """What other nodes know this route by, once it has led to one."""
 
@@ -80,14 +88,73 @@ class Route:
         size: int = 0,
     ) -> None:
         event = Event(label, handler, reply, size=size)
-        if self._owner is not None:
-            self._owner.check_outward()
-        if (caller := self.caller) is not None:
+        if self._line:
+            self._keep_place().append(partial(self._send_or_reject, event, reply, self.caller))
+        else:
+            self._send(event, reply, self.caller)
+
+    def send_request(self, request: Request, reply: Reply[Response]) -> Callable[[], object] | None:
+        """If the body has yet to be read, it returns what cancels that."""
+        scope, caller = dict(request.scope), self.caller
+        if (whole := body_at_hand(request)) is not None:
+            self.send("request", Fetch(scope, whole), reply, len(whole))
+            return None
+
+        def send() -> None:
+            try:
+                read = body.outcome()
+            except Exception as error:
+                reply.reject(error)
+            else:
+                event = Event("request", Fetch(scope, read), reply, size=len(read))
+                self._send_or_reject(event, reply, caller)
+
+        def on_read() -> None:
+            if place:
+                send()
+            else:
+                self._fill(place, send)
+
+        def on_slow() -> None:
+            self._fill(place, lambda: None)
+
+        self._check_sender(caller)
+        place, body = self._keep_place(), Reply[bytes](on_read)
+        return read_body(request, self.node, caller, body, on_slow)
+
+    def _keep_place(self) -> list[Callable[[], None]]:
+        if self._line is None:
+            self._line = deque()
+        if len(self._line) >= self.node.settings.max_pending_events:
+            raise OverloadedError()
+        self._line.append([])
+        return self._line[-1]
+
+    def _fill(self, place: list[Callable[[], None]], send: Callable[[], None]) -> None:
+        place.append(send)
+        while self._line and self._line[0]:
+            self._line.popleft()[0]()
+
+    def _send_or_reject(self, event: Event, reply: Reply[Any], caller: Instance | None) -> None:
+        try:
+            self._send(event, reply, caller)
+        except Exception as error:
+            reply.reject(error)
+
+    def _send(self, event: Event, reply: Reply[Any], caller: Instance | None) -> None:
+        self._check_sender(caller)
+        if caller is not None:
             caller.send_out(lambda: self._post(event, reply, caller), reply.reject)
-        elif self.node.stopping:
-            raise ConnectionLostError()
         else:
             self._post(event, reply, None)
+
+    def _check_sender(self, caller: Instance | None) -> None:
+        if self._owner is not None:
+            self._owner.check_outward()
+        if caller is not None:
+            caller.check_outward()
+        elif self.node.stopping:
+            raise ConnectionLostError()
 
     def _post(self, event: Event, reply: Reply[Any], caller: Instance | None) -> None:
         router = self.node.router
@@ -121,13 +188,25 @@ class Call(msgspec.Struct):
 
     name: str
     arguments: Arguments
-    callbacks: Callbacks | None
+    callbacks: CallbackQueue | None
+    sink: Sink | None = None
+    """Where the items go, if the caller expects a stream."""
 
     async def __call__(self, instance: Instance) -> bytes:
         method = _method(type(instance.actor), self.name)
-        args, kwargs = self.arguments.unpack(Signature.of_method(method), self.callbacks, instance)
-        result = await call_app(method, instance.actor, *args, **kwargs)
-        return pack_within(result, instance.settings)
+        if inspect.isasyncgenfunction(method) != (self.sink is not None):
+            raise UnknownMethodError(
+                f"{instance.id.class_name}.{self.name} is a stream in one version of the code and "
+                "not in the other. Give the new method a new name, so that both can be called."
+            )
+        party = Party(instance.node, partial(_stub_for, instance.node, instance))
+        signature = Signature.of_method(method)
+        args, kwargs = self.arguments.unpack(signature, party, self.callbacks, instance)
+        if self.sink is None:
+            return party.pack(await call_app(method, instance.actor, *args, **kwargs))
+        items = iterate_app(method(instance.actor, *args, **kwargs))
+        await Producer(instance, party, self.sink).run(items)
+        return b""
 
 
 class Fetch(msgspec.Struct):
@@ -140,61 +219,132 @@ class Fetch(msgspec.Struct):
         return await answer_request(instance, self.scope, self.body)
 
 
-class Stub:
+class Stub(StandIn):
     """Stands in for an actor. A call is on its way as soon as it is made, even before its await."""
 
-    __slots__ = ("_class", "_route")
+    __slots__ = ("_class", "_get", "_route")
 
     def __init__(self, route: Route, cls: type[Actor]) -> None:
         self._route = route
         self._class = cls
+        self._get: Get | None = None
 
     def __repr__(self) -> str:
         return f"<stub for {self._route.target}>"
 
-    def __getattr__(self, name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
+    def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("__"):
             raise AttributeError(name)
         # The caller's idea of the class may be older than the code that now runs.
         known = self._class
         if not hasattr(known, name):
             known = self._route.node.class_named(self._route.target.class_name)
-        return partial(self._call, name, Signature.of_method(_method(known, name)))
+        method = _method(known, name)
+        begin = self._stream if inspect.isasyncgenfunction(method) else self._call
+        return partial(begin, name, Signature.of_method(method))
 
-    async def fetch(self, request: Request) -> Response:
-        body = await request.body()
+    @seen_as_async
+    def fetch(self, request: Request) -> Coroutine[Any, Any, Response]:
+        if not trio.lowlevel.in_trio_run():
+            return _once_awaited("fetch", partial(self.fetch, request))
         reply: Reply[Response] = Reply()
-        self._route.send("request", Fetch(dict(request.scope), body), reply, len(body))
-        return await await_trio(reply.wait())
+        stop_reading = None
+        try:
+            stop_reading = self._route.send_request(request, reply)
+        except Exception as error:
+            reply.reject(error)
+
+        async def response() -> Response:
+            try:
+                return await await_trio(reply.wait())
+            finally:
+                if stop_reading is not None:
+                    stop_reading()
+
+        return response()
+
+    def _actor_id(self) -> ActorId:
+        return self._route.target
+
+    def _belongs_to(self, node: Node) -> bool:
+        return self._route.node is node
 
     def _call(
         self, name: str, signature: Signature, /, *args: Any, **kwargs: Any
     ) -> Coroutine[Any, Any, Any]:
         if not trio.lowlevel.in_trio_run():
-            return self._call_once_awaited(name, signature, args, kwargs)
-        settings = self._route.node.settings
-        arguments = Arguments(args, kwargs, settings)
-        callbacks = Callbacks(self._route.caller, settings) if arguments.has_callbacks else None
+            return _once_awaited(name, partial(self._call, name, signature, *args, **kwargs))
+        party, arguments, callbacks = self._prepare(args, kwargs)
         reply: Reply[bytes] = Reply(callbacks.nudge.give if callbacks else None)
 
         async def result() -> Any:
             if callbacks is not None:
                 await await_trio(callbacks.serve_until(reply))
-            return unpack(await await_trio(reply.wait()), signature.annotation("return"))
+            return party.unpack(await await_trio(reply.wait()), signature.annotation("return"))
 
         self._route.send(f"call {name}", Call(name, arguments, callbacks), reply, arguments.size)
         return result()
 
-    async def _call_once_awaited(
-        self, name: str, signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        """Another thread made the call, and may pass it to `run_coroutine_threadsafe`."""
-        if not trio.lowlevel.in_trio_run():
-            raise RuntimeError(
-                f"{name} was not called: a stub works only in its runtime's thread, while that is "
-                "open. From another thread, use anyio.from_thread.run(stub.method)."
-            )
-        return await self._call(name, signature, *args, **kwargs)
+    def _stream(
+        self, name: str, signature: Signature, /, *args: Any, **kwargs: Any
+    ) -> Stream | LateStream:
+        def begin() -> Stream:
+            party, arguments, callbacks = self._prepare(args, kwargs)
+            decode = partial(party.unpack, annotation=item_type(signature.annotation("return")))
+            inbox = Inbox(self._route.caller, callbacks)
+            call = Call(name, arguments, callbacks, inbox)
+            self._route.send(f"call {name}", call, inbox.reply, arguments.size)
+            inbox.follow_reader()
+            return Stream(inbox, decode)
+
+        async def begin_later() -> Stream:
+            _require_runtimes_thread(name)
+            return begin()
+
+        return begin() if trio.lowlevel.in_trio_run() else LateStream(begin_later)
+
+    def _prepare(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Party, Arguments, Callbacks | None]:
+        node, caller = self._route.node, self._route.caller
+        party = Party(node, self._get or partial(_stub_for, node, caller))
+        arguments = Arguments(args, kwargs, party)
+        return party, arguments, Callbacks(caller, party) if arguments.has_callbacks else None
+
+
+def _stub_for(node: Node, owner: Instance | None, cls: type[Actor], name: str) -> Stub:
+    return Stub(Route(node, node.id_of(cls, name), owner), cls)
+
+
+async def _once_awaited(name: str, call: Callable[[], Awaitable[T]]) -> T:
+    """Another thread made the call, and may pass it to `run_coroutine_threadsafe`."""
+    _require_runtimes_thread(name)
+    return await call()
+
+
+def _require_runtimes_thread(name: str) -> None:
+    if not trio.lowlevel.in_trio_run():
+        raise RuntimeError(
+            f"{name} was not called: a stub works only in its runtime's thread, while that is "
+            "open. From another thread, use anyio.from_thread.run(stub.method)."
+        )
+
+
+def wrapped_by(stub: Actor, get: Get) -> Actor:
+    """For a wrapper of stubs: those that come back through this one are made by `get`."""
+    cast(Stub, stub)._get = get
+    return stub
+
+
+def is_holding_calls(stub: Actor, node: Node) -> bool:
+    """True while a call on another stub could overtake one that waits for a request's body."""
+    route = cast(Stub, stub)._route
+    return route.node is node and bool(route._line)
+
+
+def is_stream(method: object) -> bool:
+    """Given a stub's method."""
+    return isinstance(method, partial) and method.func.__name__ == Stub._stream.__name__
 
 
 async def ensure_started(stub: Actor) -> None:
@@ -208,15 +358,16 @@ async def do_nothing(_: Instance) -> None:
     """The handler of an event that is only there to start the actor."""
 
 
-def _method(cls: type[Actor], name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
+def _method(cls: type[Actor], name: str) -> Callable[..., Any]:
     found = getattr(cls, name, None)
     if found is None:
         raise UnknownMethodError(f"{cls.__name__} has no method {name!r}.")
     is_plain = inspect.isfunction(inspect.getattr_static(cls, name, None))
     hidden = name.startswith("_") or name in _RUNTIME_HOOKS
-    if hidden or not is_plain or not inspect.iscoroutinefunction(found):
+    is_async = inspect.iscoroutinefunction(found) or inspect.isasyncgenfunction(found)
+    if hidden or not is_plain or not is_async:
         raise UnknownMethodError(
             f"{cls.__name__}.{name} cannot be reached through a stub. Only an actor's own public "
             "`async def` methods can: add one that does this."
         )
-    return cast(Callable[..., Coroutine[Any, Any, Any]], found)
+    return cast(Callable[..., Any], found)

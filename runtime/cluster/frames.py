@@ -1,4 +1,6 @@
-"""What nodes say to each other. Changing any of it needs a new `handshake.PROTOCOL_VERSION`.
+"""What nodes say to each other.
+
+Changing any of it needs a new `handshake.PROTOCOL_VERSION`, and adding to it a new `LEVEL`.
 
 The node that dialled asks, and the other answers. A *lane* carries one root's events, in order.
 Each event opens an *exchange*, whose numbers rise along the link.
@@ -71,6 +73,10 @@ class OpenCall(Open):
     arguments: PackedArguments
 
 
+class OpenStream(OpenCall):
+    """From level 1. Its items are chunks, and it ends as a call does."""
+
+
 class OpenFetch(Open):
     scope: bytes
     body: bytes
@@ -134,7 +140,7 @@ class BodyEnd(InExchange):
 
 
 class Credit(InExchange):
-    """The reader has taken this many bytes of the body."""
+    """The reader has taken this many bytes of the body, or an item of this size."""
 
     size: int
 
@@ -170,6 +176,7 @@ Frame = (
     | Goodbye
     | OpenStart
     | OpenCall
+    | OpenStream
     | OpenFetch
     | Ask
     | Result

@@ -4,13 +4,18 @@ It is an HTTP upgrade, which says whether TLS follows. Each side then shows that
 cluster's secret, by a keyed hash of both sides' fresh random numbers. The dialler goes first, so a
 stranger is told nothing that depends on the secret, and the two proofs differ, so neither can be
 sent back as the other.
+
+Releases with one `PROTOCOL_VERSION` can share a cluster. Within it, a header says which `LEVEL` of
+additions each side knows, and neither sends what the other could not read.
 """
 
 import hashlib
 import hmac
+import re
 import secrets
 import ssl
 from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import trio
@@ -21,6 +26,8 @@ from agentsrt.runtime.errors import AgentsrtError
 from agentsrt.runtime.server.wire import Wire
 
 PROTOCOL_VERSION = 2
+LEVEL = 1
+"""0 is a node that sends no such header. 1 adds streams, and stubs and notes in values."""
 SECRET_VARIABLE = "AGENTSRT_CLUSTER_SECRET"
 MIN_SECRET_CHARACTERS = 16
 HANDSHAKE_TIMEOUT = 3.0
@@ -34,6 +41,7 @@ _UPGRADE_HEADERS = b"connection: upgrade\r\nupgrade: %s\r\n\r\n"
 _REQUEST = b"GET %s HTTP/1.1\r\nhost: node\r\n" % LINK_PATH.encode() + _UPGRADE_HEADERS
 _SWITCHING = b"HTTP/1.1 101 Switching Protocols\r\n" + _UPGRADE_HEADERS
 _OTHER_PROTOCOL = b"HTTP/1.1 426 Upgrade Required\r\ncontent-length: 0\r\n" + _UPGRADE_HEADERS
+_LEVEL_HEADER = b"agentsrt-level"
 _STATUS_BYTES = len(b"HTTP/1.1 101")
 _MAX_HEAD_BYTES = 1024
 _MIX_CURE = (
@@ -54,6 +62,12 @@ class MismatchError(UnreachableError):
 
 class _WantsPlainError(MismatchError):
     pass
+
+
+class Greeted(NamedTuple):
+    wire: LinkWire
+    level: int
+    """The peer's."""
 
 
 class Secret:
@@ -88,7 +102,7 @@ def asks_for_link(scope: Scope) -> bool:
     return bool(scope["path"] == LINK_PATH)
 
 
-async def dial(address: str, credentials: Credentials) -> LinkWire:
+async def dial(address: str, credentials: Credentials) -> Greeted:
     """`address` is `host:port`. Raises `UnreachableError`."""
     try:
         return await _dial(address, credentials.secret, credentials.tls)
@@ -98,19 +112,19 @@ async def dial(address: str, credentials: Credentials) -> LinkWire:
     return await _dial(address, credentials.secret, None)
 
 
-async def _dial(address: str, secret: Secret, tls: Tls | None) -> LinkWire:
+async def _dial(address: str, secret: Secret, tls: Tls | None) -> Greeted:
     place, protocol = urlsplit(f"//{address}"), _ENCRYPTED if tls else _PLAIN
     host = place.hostname or ""
     wire: LinkWire | None = None
     try:
         with trio.fail_after(HANDSHAKE_TIMEOUT):
             wire = Wire(await trio.open_tcp_stream(host, place.port or 0), HANDSHAKE_TIMEOUT)
-            await _ask_for_upgrade(wire, address, protocol)
+            level = await _ask_for_upgrade(wire, address, protocol)
             if tls is not None:
                 wire = TlsWire(wire, tls.session(host))
                 await wire.shake_hands()
             await _introduce(wire, address, secret, protocol)
-            return wire
+            return Greeted(wire, level)
     except BaseException as error:
         if wire is not None:
             wire.close()
@@ -121,12 +135,18 @@ async def _dial(address: str, secret: Secret, tls: Tls | None) -> LinkWire:
         raise
 
 
-async def _ask_for_upgrade(wire: Wire, address: str, protocol: bytes) -> None:
-    await wire.send(_REQUEST % protocol)
+async def _ask_for_upgrade(wire: Wire, address: str, protocol: bytes) -> int:
+    """Returns the peer's level."""
+    await wire.send(_with_level(_REQUEST % protocol))
     head = await _read(wire, _STATUS_BYTES)
     if _SWITCHING.startswith(head):
-        await _read(wire, len(_SWITCHING % protocol) - _STATUS_BYTES)
-        return
+        head += await _read(wire, len(_SWITCHING % protocol) - _STATUS_BYTES)
+        while not head.endswith(b"\r\n\r\n"):
+            if len(head) >= _MAX_HEAD_BYTES:
+                raise EOFError
+            head += await _read(wire, 1)
+        told = re.search(rb"\n%s: (\d+)" % _LEVEL_HEADER, head)
+        return int(told[1]) if told else 0
     if not _OTHER_PROTOCOL.startswith(head):
         raise EOFError
     while (
@@ -143,6 +163,10 @@ async def _ask_for_upgrade(wire: Wire, address: str, protocol: bytes) -> None:
     )
 
 
+def _with_level(head: bytes) -> bytes:
+    return head.removesuffix(b"\r\n") + b"%s: %d\r\n\r\n" % (_LEVEL_HEADER, LEVEL)
+
+
 async def _introduce(wire: LinkWire, address: str, secret: Secret, protocol: bytes) -> None:
     ours = secrets.token_bytes(_TOKEN_BYTES)
     challenges = await _read(wire, _TOKEN_BYTES) + ours
@@ -155,13 +179,15 @@ async def _introduce(wire: LinkWire, address: str, secret: Secret, protocol: byt
         )
 
 
-async def admit(wire: Wire, scope: Scope, credentials: Credentials) -> LinkWire:
+async def admit(wire: Wire, scope: Scope, credentials: Credentials) -> Greeted:
     """Takes a connection whose request has been read.
 
     Raises `MismatchError` unless it comes from a node of this cluster, and `UnreachableError` if
     it ends or stalls before that is clear.
     """
-    protocol = dict(scope["headers"]).get(b"upgrade")
+    headers = dict(scope["headers"])
+    protocol, told = headers.get(b"upgrade"), headers.get(_LEVEL_HEADER, b"")
+    level = int(told) if re.fullmatch(rb"\d{1,9}", told) else 0
     try:
         with trio.fail_after(HANDSHAKE_TIMEOUT):
             if protocol not in credentials.protocols:
@@ -171,13 +197,14 @@ async def admit(wire: Wire, scope: Scope, credentials: Credentials) -> LinkWire:
                 if protocol == _PLAIN:
                     raise MismatchError(f"It has no TLS, and this node needs it. {_MIX_CURE}")
                 raise MismatchError("It is no node of this cluster.")
-            await wire.send(_SWITCHING % protocol)
+            # A node of level 0 reads a head of one fixed length.
+            await wire.send(_with_level(_SWITCHING % protocol) if level else _SWITCHING % protocol)
             link: LinkWire = wire
             if protocol == _ENCRYPTED and credentials.tls is not None:
                 link = TlsWire(wire, credentials.tls.session(None))
                 await link.shake_hands()
             await _challenge(link, credentials.secret, protocol)
-            return link
+            return Greeted(link, level)
     except ssl.SSLError as error:
         raise MismatchError(_about_tls(error, "node that dialled")) from None
     except (EOFError, trio.TooSlowError, trio.BrokenResourceError) as error:

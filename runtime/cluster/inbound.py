@@ -18,6 +18,7 @@ from agentsrt.runtime.cluster import faults, frames
 from agentsrt.runtime.cluster.calls import ServedCall, unpack_arguments
 from agentsrt.runtime.cluster.link import Link
 from agentsrt.runtime.cluster.served_fetch import ServedFetch
+from agentsrt.runtime.cluster.streams import ServedStream
 from agentsrt.runtime.errors import AgentsrtError, ConnectionLostError
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.mailbox import Event
@@ -78,8 +79,17 @@ class Inbound:
                     self._nursery.start_soon(self._ask_whose, frame.lane, lane)
             case frames.Leave():
                 self._lanes.pop(frame.lane, None)
+            case frames.Unwanted():
+                self._withdraw(frame.exchange)
             case frames.Ask():
                 self._nursery.start_soon(self._answer, frame)
+
+    def _withdraw(self, exchange: int) -> None:
+        """A stream's reader may stop while the stream is still held."""
+        for lane in self._lanes.values():
+            if lane.held and any(each.exchange == exchange for each in lane.held):
+                lane.held = [each for each in lane.held if each.exchange != exchange]
+                self._link.send(frames.Result(exchange, b""))
 
     async def _answer(self, frame: frames.Ask) -> None:
         answer_peer = self._router.answer_peer
@@ -130,8 +140,10 @@ class Inbound:
             self._nursery.start_soon(fetch.run, scope)
             event = Event("request", Fetch(scope, frame.body), reply, size=len(frame.body))
         elif isinstance(frame, frames.OpenCall):
-            served = ServedCall(link, frame.exchange, node.settings)
-            call = Call(frame.method, unpack_arguments(frame.arguments), served)
+            kind = ServedStream if isinstance(frame, frames.OpenStream) else ServedCall
+            served = kind(link, frame.exchange, node.settings)
+            sink = served if isinstance(served, ServedStream) else None
+            call = Call(frame.method, unpack_arguments(frame.arguments), served, sink)
             route, reply = self._remembered(frame.route, route), served.reply
             event = Event(f"call {frame.method}", call, reply, size=call.arguments.size)
         else:

@@ -54,7 +54,7 @@ async def greet(addresses: set[str], credentials: Credentials) -> Greetings:
 
     async def try_one(address: str) -> None:
         try:
-            (await dial(address, credentials)).close()
+            (await dial(address, credentials)).wire.close()
         except MismatchError as error:
             greetings.mismatches.append(error)
         except UnreachableError:

@@ -13,7 +13,7 @@ import msgspec
 import trio
 
 from agentsrt.runtime.cluster.frames import Frame, Heartbeat, InExchange
-from agentsrt.runtime.cluster.handshake import LinkWire
+from agentsrt.runtime.cluster.handshake import Greeted
 from agentsrt.runtime.diagnostics.logs import log, log_error
 from agentsrt.runtime.settings import MIB
 from agentsrt.runtime.waiting import Nudge
@@ -58,11 +58,12 @@ class Exchange(Protocol):
 
 
 class Link:
-    def __init__(self, wire: LinkWire, peer: str) -> None:
+    def __init__(self, greeted: Greeted, peer: str) -> None:
         self.peer = peer
+        self.peer_level = greeted.level
         self.exchanges: dict[int, Exchange] = {}
         self.is_open = True
-        self._wire = wire
+        self._wire = greeted.wire
         self._outbox = bytearray()
         self._nudge = Nudge()
         self._room = trio.lowlevel.ParkingLot()

@@ -10,11 +10,12 @@ from typing import Any
 
 from agentsrt.runtime.calls.stubs import Call, Fetch, Route, do_nothing
 from agentsrt.runtime.cluster import frames
-from agentsrt.runtime.cluster.calls import SentCall, pack_arguments
+from agentsrt.runtime.cluster.calls import SentCall, pack_arguments, require_level
 from agentsrt.runtime.cluster.handshake import Credentials, MismatchError, UnreachableError, dial
 from agentsrt.runtime.cluster.link import Link
 from agentsrt.runtime.cluster.scopes import Scopes
 from agentsrt.runtime.cluster.sent_fetch import SentFetch
+from agentsrt.runtime.cluster.streams import SentStream
 from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.errors import ConnectionLostError, OverloadedError, again
 from agentsrt.runtime.identity import ActorId
@@ -58,10 +59,15 @@ class Outbound:
         head = number, lane, [(step.class_name, step.name) for step in route.target.path]
         if isinstance(handler, Call):
             route.number = route.number or next(_numbers)
-            call = SentCall(link, number, reply, handler)
-            arguments = pack_arguments(handler.arguments, call.functions)
-            link.send(frames.OpenCall(*head, route.number, handler.name, arguments))
+            call, opening = SentCall(link, number, reply, handler), frames.OpenCall
+            if handler.sink is not None:
+                require_level(link, 1, "A stream")
+                call, opening = SentStream(link, number, reply, handler), frames.OpenStream
+            arguments = pack_arguments(link, handler.arguments, call.functions)
+            link.send(opening(*head, route.number, handler.name, arguments))
             link.exchanges[number] = call
+            if isinstance(call, SentStream):
+                call.sink.attach(call)
         elif isinstance(handler, Fetch):
             socket, scope = handler.scope.get(SOCKET_KEY), self._scopes.dump(handler.scope)
             link.send(frames.OpenFetch(*head, scope, handler.body, socket is not None))

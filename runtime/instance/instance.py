@@ -264,6 +264,7 @@ class Instance:
         if not end_reason.graceful:
             self.output.drop_all(end_reason.error)
         self.mailbox.fail_queued(end_reason.outward_error)
+        self.mailbox.stop_reading(end_reason.outward_error)
         if loses_writes or not end_reason.runs_on:
             self.mailbox.fail_running(end_reason.error)
         if not end_reason.runs_on and hasattr(self, "tasks"):

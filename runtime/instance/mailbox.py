@@ -42,6 +42,8 @@ class Mailbox:
         self._delivering = False
         self._spare: trio.lowlevel.Task | None = None
         self.was_used = False
+        self.streams_read: dict[Reply[bytes], None] = {}
+        """The replies of others' streams that this instance has open."""
 
     @property
     def pending(self) -> int:
@@ -83,6 +85,10 @@ class Mailbox:
             self._pending_bytes -= event.size
             if event.reply is not None:
                 event.reply.reject(again(error))
+
+    def stop_reading(self, error: Exception) -> None:
+        for reply in list(self.streams_read):
+            reply.reject(again(error))
 
     def fail_running(self, error: Exception) -> None:
         for event in self._running:

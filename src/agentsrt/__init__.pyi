@@ -79,6 +79,11 @@ from .agents.tools.running_call import (
 from .agents.tools.tool import FunctionTool as FunctionTool, Tool as Tool, tool as tool
 from .hosted import HostedApp as HostedApp, asgi_app as asgi_app
 from .runtime.actor import Actor as Actor
+from .runtime.calls.ids import (
+    id_from_string as id_from_string,
+    id_of as id_of,
+    new_unique_id as new_unique_id,
+)
 from .runtime.context import ActorContext as ActorContext
 from .runtime.errors import (
     AbortedError as AbortedError,

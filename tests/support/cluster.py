@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
-from support.process import PATIENCE, Server, wait_until
+from support.process import AGENTSRT, PATIENCE, Server, wait_until
 
 APP = Path(__file__).parents[1] / "cluster/app.py"
 SECRET = "a secret for the tests only"
@@ -19,10 +19,12 @@ _http = build_opener(ProxyHandler({}))
 
 
 class ClusterNode(Server):
-    def __init__(self, name, folder, *arguments, env):
+    def __init__(self, name, folder, *arguments, env, program):
         self.name = name
         self.disk = folder / name
-        super().__init__(folder, "app.py", "--data", self.disk, *arguments, env=env)
+        super().__init__(
+            folder, "app.py", "--data", self.disk, *arguments, env=env, program=program
+        )
 
     def get(self, path):
         """The status and the text."""
@@ -73,7 +75,7 @@ class Cluster(ExitStack):
         """By name, the dead ones too."""
         shutil.copy(APP, folder)
 
-    def launch(self, name, *arguments, **variables):
+    def launch(self, name, *arguments, program=(AGENTSRT,), **variables):
         """Does not wait for it. A variable that is `None` is left unset."""
         env = {
             "NODE": name,
@@ -82,8 +84,9 @@ class Cluster(ExitStack):
             "AGENTSRT_CLUSTER_SECRET": SECRET,
         } | variables
         env = {key: value for key, value in env.items() if value is not None}
-        self.nodes[name] = self.enter_context(ClusterNode(name, self.folder, *arguments, env=env))
-        return self.nodes[name]
+        node = ClusterNode(name, self.folder, *arguments, env=env, program=program)
+        self.nodes[name] = self.enter_context(node)
+        return node
 
     def start(self, *names, **settings):
         nodes = [self.launch(name, SETTINGS=json.dumps(settings)) for name in names]

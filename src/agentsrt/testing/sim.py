@@ -122,7 +122,7 @@ class Sim:
 
     # Reaching agents.
 
-    def get(self, cls: type[A], name: str) -> A:
+    def get(self, cls: type[A], name: str | ActorId) -> A:
         """A stub that a reset does not break for good, and that waits out a restart."""
         return cast(A, LastingStub(self._on_stage(), cls, name))
 
