@@ -193,8 +193,12 @@ def keeper(name, shape, make):
             self.ctx.storage.kv.put("key", value)
             self.set_state(value)
             self.schedule(delay, self.run_job, value)
+            await self.attach(seed)
+
+        @rpc
+        async def attach(self, seed):
             for connection in self.get_connections():
-                connection.set_state(value)
+                connection.set_state(self.value(seed))
 
         @rpc
         async def attached(self):
