@@ -33,7 +33,10 @@ class Actor:
         self.ctx = ctx
 
     async def prepare_instance(self) -> None:
-        """Runs alone before the first event. If it raises, the next event tries it again."""
+        """Runs alone before the first event. If it raises, the next event tries it again.
+
+        With `Settings.strict_actors`, an error resets the instance, as one in the constructor does.
+        """
 
     async def fetch(self, request: Request) -> Response:
         """Answer a request, or take its socket with `ctx.accept_web_socket`."""

@@ -114,8 +114,7 @@ class ActorContext:
     def abort(self, reason: str | None = None, *, retry_alarm: bool = True) -> NoReturn:
         """Reset this instance now. Uncommitted writes and unsent output are dropped."""
         instance = self._instance
-        alarm = None if retry_alarm or self.has_ended else instance.records.alarm.get()
-        if alarm is not None and instance.alarm.is_handling(alarm):
+        if not retry_alarm and not self.has_ended and instance.alarm.in_handler:
             instance.committer.forget_alarm_on_release()
         instance.reset_now(EndReason(AbortedError(reason)))
 

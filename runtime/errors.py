@@ -88,7 +88,7 @@ class ResetError(PlatformError):
 class AbortedError(ResetError):
     """`ctx.abort` was called, or a constructor or a `block_concurrency_while` function raised."""
 
-    default_message = "Durable Object was aborted."
+    default_message = "Application called abort() to reset Durable Object."
 
 
 class BlockTimeoutError(ResetError):

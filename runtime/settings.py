@@ -84,10 +84,18 @@ class Settings:
     max_compound_terms: int = 5
     max_like_pattern_bytes: int = 50
 
+    strict_actors: bool = False
+    """As on Durable Objects, a plain actor resets if its `prepare_instance` raises, and
+    `set_alarm` raises in a class that has no `alarm` method."""
+
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
             if value is None and field.default is None:
+                continue
+            if isinstance(field.default, bool):
+                if not isinstance(value, bool):
+                    raise ValueError(f"Settings.{field.name} must be True or False, not {value!r}.")
                 continue
             may_be_0 = field.name in ("alarm_retries", "trusted_proxies")
             lowest = "0 or more" if may_be_0 else "above 0"

@@ -9,6 +9,7 @@ clock showed, and moves back with it.
 
 from __future__ import annotations
 
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -16,9 +17,11 @@ from typing import TYPE_CHECKING
 import trio
 from msgspec.structs import replace
 
+from agentsrt.runtime.actor import Actor
 from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.backend.interface import AT_ONCE
 from agentsrt.runtime.diagnostics.instrument import Instrument
+from agentsrt.runtime.diagnostics.logs import log
 from agentsrt.runtime.instance.mailbox import Event
 from agentsrt.runtime.instance.suspects import Work
 from agentsrt.runtime.storage.records import StoredAlarm
@@ -48,7 +51,8 @@ class AlarmRunner:
         self._instance = instance
         self.changed = Nudge()
         self._run_at: float | None = 0  # Until it has been read, it may be due.
-        self._in_handler = False
+        self.in_handler = False
+        self._handler_was_checked = False
         self.runs_jobs = False
         """They are on record one by one, so only the start-up before them can be a suspect."""
         instance.suspects.on_pardon.append(self._ring_now)
@@ -58,7 +62,7 @@ class AlarmRunner:
         return self._run_at is not None and self._run_at <= self._instance.node.world.now()
 
     def is_handling(self, alarm: StoredAlarm) -> bool:
-        return self._in_handler and _is_attempt(alarm)
+        return self.in_handler and alarm.is_attempt
 
     def wake_time(self, alarm: StoredAlarm) -> float:
         """What the node's index is to hold for this alarm."""
@@ -69,12 +73,27 @@ class AlarmRunner:
         return AT_ONCE if is_due or (alarm.set_at and may_restart) else alarm.wake_at
 
     def set(self, moment: float, after_reset: float | None) -> None:
+        if not self._handler_was_checked:
+            self._check_handler()
         now, record = self._instance.node.world.now(), self._instance.records.alarm
         alarm = StoredAlarm(max(moment, now), max(moment, now), after_reset=after_reset)
         if (stored := record.get()) is None or replace(stored, set_at=0) != alarm:
             is_a_date = moment > now and after_reset is None
             record.set(alarm if is_a_date else replace(alarm, set_at=now))
         self.changed.give()
+
+    def _check_handler(self) -> None:
+        instance = self._instance
+        if hasattr(instance, "actor"):
+            handler = getattr(instance.actor.alarm, "__func__", None)
+        else:  # Its constructor is running.
+            handler = instance.node.class_named(instance.id.class_name).alarm
+        if handler is Actor.alarm:
+            cure = "Add `async def alarm(self, info)` to the class."
+            if instance.settings.strict_actors:
+                raise TypeError(f"{instance.id} set an alarm, but has no handler for it. {cure}")
+            log(logging.WARNING, "alarm:no_handler", actor=str(instance.id), fix=cure)
+        self._handler_was_checked = True
 
     def note_start(self) -> None:
         """The actor has started, so its start-up is no longer deadly, if it ever was."""
@@ -117,7 +136,7 @@ class AlarmRunner:
 
     def _ring_now(self) -> None:
         record, now = self._instance.records.alarm, self._instance.node.world.now()
-        if (alarm := record.get()) is not None and _is_attempt(alarm):
+        if (alarm := record.get()) is not None and alarm.is_attempt:
             record.set(replace(alarm, run_at=now, set_at=now))
             self.changed.give()
 
@@ -152,10 +171,10 @@ class AlarmRunner:
 
     async def _handle(self, instance: Instance) -> None:
         alarm = instance.records.alarm.get()
-        if alarm is None or not _is_attempt(alarm):
+        if alarm is None or not alarm.is_attempt:
             return
         info = AlarmInfo(alarm.scheduled_time, alarm.failures + alarm.unfinished - 1)
-        self._in_handler = True
+        self.in_handler = True
         try:
             with trio.move_on_after(instance.settings.alarm_timeout) as limit:
                 await call_app(instance.actor.alarm, info)
@@ -168,14 +187,14 @@ class AlarmRunner:
         else:
             self._conclude(failed=False)
         finally:
-            self._in_handler = False
+            self.in_handler = False
 
     def _conclude(self, *, failed: bool) -> None:
         self._instance.node.instruments.tell(Instrument.alarm_ran, self._instance.id, failed)
         self._instance.suspects.end(_ALARM)
         record = self._instance.records.alarm
         alarm = record.get()
-        if alarm is None or not _is_attempt(alarm):
+        if alarm is None or not alarm.is_attempt:
             return  # The handler set or deleted the alarm, which settles the matter.
         if failed and alarm.failures < self._instance.settings.alarm_retries:
             failures = alarm.failures + 1
@@ -191,8 +210,3 @@ class AlarmRunner:
             return world.now()
         delay = FIRST_RETRY_DELAY * 2.0 ** min(setbacks - 1, MAX_DOUBLINGS)
         return world.now() + delay * (1 + world.random.uniform(0, MAX_JITTER))
-
-
-def _is_attempt(alarm: StoredAlarm) -> bool:
-    """False for an alarm that was set afresh since the attempt began."""
-    return alarm.unfinished > 0

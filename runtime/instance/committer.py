@@ -118,7 +118,7 @@ class Committer:
             self.readers.close()
             self.database.roll_back()
             self._new_deletions.clear()
-            if self._forget_alarm:
+            if self._forget_alarm and (alarm := self._records.alarm.get()) and alarm.is_attempt:
                 self._records.alarm.set(None)
                 self.database.commit()
             wake_at = self._wake_time()

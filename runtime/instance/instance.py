@@ -171,7 +171,13 @@ class Instance:
 
     async def _prepare(self, actor: Actor) -> None:
         await backfill(type(actor), Sql(self.committer.database), self.output.wait)
-        await actor.prepare_instance()
+        try:
+            await actor.prepare_instance()
+        except Exception as error:
+            # An agent is spared: the Agents SDK too tries `on_start` again on the same instance.
+            if self.settings.strict_actors and not self.alarm.runs_jobs:
+                self.reset_now(reset_by(error))
+            raise
 
     def start_soon(self) -> None:
         if self.end_reason is None and not self.mailbox.was_used:

@@ -26,6 +26,11 @@ class StoredAlarm(msgspec.Struct, frozen=True):
     """What the clock showed, if the times mean "now" or "soon" rather than a date."""
 
     @property
+    def is_attempt(self) -> bool:
+        """False for an alarm that was set afresh since the attempt began."""
+        return self.unfinished > 0
+
+    @property
     def wake_at(self) -> float:
         return self.run_at if self.after_reset is None else min(self.run_at, self.after_reset)
 

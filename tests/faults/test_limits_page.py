@@ -8,8 +8,8 @@ PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
 
 
 def value_of(text):
-    if text == "None":
-        return None
+    if text in (words := {"None": None, "False": False}):
+        return words[text]
     number, _, unit = text.replace(",", "").partition(" ")
     return int(number) * {"": 1, "MiB": 2**20}[unit]
 

@@ -12,7 +12,7 @@ UPGRADED = "This script has been upgraded. Please send a new request to connect 
 MEMORY = "Durable Object's isolate exceeded its memory limit and was reset."
 STORAGE = "Internal error in Durable Object storage caused object to be reset"
 RESETS = [
-    (Ending.ABORT, "Durable Object was aborted.", 1006),
+    (Ending.ABORT, "Application called abort() to reset Durable Object.", 1006),
     (Ending.MEMORY_RESET, MEMORY, 1006),
     (Ending.STORAGE_FAILURE, STORAGE, 1006),
     (Ending.CODE_UPDATE, UPDATED, 1012),
