@@ -27,7 +27,7 @@ ACP_SERVER := agentsrt serve tests/interop/acp_app.py --port {port} --data {data
 ON_ALL_CORES := --numprocesses logical --dist worksteal
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/node/bin:$$PATH"
 
-.PHONY: run test test-exhaustive test-browser test-cluster test-model soak fuzz bench bench-asyncio bench-scale bench-memory bench-models bench-workflows bench-chaos bench-cluster check interop interop-suite interop-asyncio interop-pydantic-ai interop-own interop-untrusted interop-acp interop-mcp interop-web-channel interop-twin interop-cluster example-page install-check node postgres chromium
+.PHONY: run test test-exhaustive test-browser test-cluster test-model soak fuzz bench bench-asyncio bench-scale bench-memory bench-models bench-workflows bench-chaos bench-cluster check interop interop-suite interop-asyncio interop-pydantic-ai interop-own interop-untrusted interop-acp interop-mcp interop-web-channel interop-twin twin-docs interop-cluster example-page install-check node postgres chromium
 
 run: $(INSTALLED)
 	@echo "Starting the assistant at http://127.0.0.1:$(PORT)/, with the console at /_agentsrt/"
@@ -122,6 +122,9 @@ interop-web-channel: $(INSTALLED) $(SUITE_INSTALLED)
 
 interop-twin: $(INSTALLED) $(TWIN_INSTALLED)
 	PYTHONPATH=tests $(BIN)/python -m interop.twin.run $(ARGS)
+
+twin-docs: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python -m interop.twin.pages
 
 interop-cluster: postgres $(SUITE_INSTALLED)
 	$(WITH_TOOLS) PYTHONPATH=tests python tests/interop/forwarded/run.py $(ARGS)
