@@ -37,6 +37,7 @@ class Cell:
         self.children: dict[Cell, None] = {}
         self.sockets: dict[Socket, None] = {}
         self.auto_response: tuple[str, str] | None = None
+        """It is stored too, but open sockets keep it even if the storage is erased."""
         self.instance: Instance | None = None
         """The latest instance, until it has released the storage."""
         self.look: trio.Event | None = None
@@ -90,6 +91,7 @@ class Cell:
                 socket.owner = None
                 socket.close(code, reason)
             cell.sockets.clear()
+            cell.auto_response = None  # The next instance reads the one that was stored.
             cell.forget_if_unused()
 
     def forget_if_unused(self) -> None:
@@ -101,6 +103,7 @@ class Cell:
     def socket_received(self, socket: Socket, message: str | bytes) -> None:
         if self.auto_response is not None and message == self.auto_response[0]:
             self.node.check_lease()
+            socket.auto_responded_at = self.node.world.now()
             socket.send(self.auto_response[1])
             return
         event = Event(

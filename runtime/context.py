@@ -130,7 +130,12 @@ class ActorContext:
     # Sockets.
 
     def accept_web_socket(self, request: Request, tags: Sequence[str] = ()) -> WebSocket:
-        """Take the request's socket. The response that `fetch` then returns is ignored."""
+        """Take the request's socket.
+
+        The response that `fetch` then returns gives the handshake its subprotocol and its other
+        headers, such as cookies. A status of 300 or more refuses the upgrade, unless you have
+        closed the socket: it then opens, so that the client learns your close code.
+        """
         return self._instance.web_sockets.accept(request, tags)
 
     def get_web_sockets(self, tag: str | None = None) -> list[WebSocket]:
@@ -142,6 +147,14 @@ class ActorContext:
 
     def clear_web_socket_auto_response(self) -> None:
         self._set_auto_response(None)
+
+    def get_web_socket_auto_response(self) -> tuple[str, str] | None:
+        """The text that is answered, and its answer."""
+        return self._instance.records.auto_response.get() or self._instance.cell.auto_response
+
+    def get_web_socket_auto_response_timestamp(self, socket: WebSocket) -> float | None:
+        """When this socket was last sent the auto-response, in seconds since the Unix epoch."""
+        return socket._socket.auto_responded_at
 
     def _set_auto_response(self, pair: tuple[str, str] | None) -> None:
         instance = self._instance

@@ -44,6 +44,10 @@ def socket_of(request: Request) -> Socket | None:
     return socket
 
 
+def is_refusal(status: int) -> bool:
+    return status >= 300
+
+
 async def answer_request(instance: Instance, scope: Scope, body: bytes) -> Response:
     response = await call_app(instance.actor.fetch, make_request(scope, body))
     if not isinstance(response, Response):
@@ -51,6 +55,9 @@ async def answer_request(instance: Instance, scope: Scope, body: bytes) -> Respo
             f"A request handler of {instance.id.class_name} returned {type(response).__name__}. "
             "Return a Starlette Response, such as JSONResponse(value)."
         )
+    socket: Socket | None = scope.get(SOCKET_KEY)
+    if socket and socket.accepted and not socket.dismissed and is_refusal(response.status_code):
+        socket.refuse()
     if response.background is not None:
         instance.check_outward()
         work = partial(call_app, response.background)

@@ -11,6 +11,7 @@ and `release` at the very end.
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import inf
 from typing import Any, Protocol
 
 import msgspec
@@ -65,6 +66,13 @@ class SocketOwner(Protocol):
 
 
 class Socket:
+    # These are set on few sockets, so the others do not pay for them.
+    dismissed = False
+    """The actor's own code closed it."""
+    auto_responded_at: float | None = None
+    in_doubt_until = -inf
+    """For the agents layer: until when a write of state from the peer may have crossed ours."""
+
     def __init__(
         self,
         max_outbox_bytes: int,
@@ -199,6 +207,11 @@ class Socket:
         self._shares, self._taken, self.on_drop = [], _NOTHING_TAKEN, None
         if self.account is not None:
             self.account.close()
+
+    def refuse(self) -> None:
+        """Takes back its acceptance, before the handshake."""
+        self.accepted = False
+        self.ended()
 
     def received(self, message: str | bytes) -> None:
         if self.owner is not None and not self.closing:

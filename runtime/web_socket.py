@@ -46,11 +46,12 @@ class WebSocket:
         send_to_all([self], message)
 
     def close(self, code: int = NORMAL_CLOSURE, reason: str = "") -> None:
+        """A reason is cut to 123 bytes. Messages that arrive after this are dropped."""
         if code not in SENDABLE_CODES:
             raise ValueError(f"{code} cannot be sent as a close code. Use 1000, or 3000 to 4999.")
         socket = self._socket
         self._instance.send_out(lambda: socket.close(code, reason))
-        socket.closing = True
+        socket.closing = socket.dismissed = True
 
     def serialize_attachment(self, value: object) -> None:
         """Keep a copy of `value` for as long as the socket lives."""

@@ -13,6 +13,7 @@ from agentsrt.runtime.cluster import faults, frames
 from agentsrt.runtime.cluster.link import Link
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.errors import ConnectionLostError
+from agentsrt.runtime.requests import is_refusal
 from agentsrt.runtime.sockets import (
     ABNORMAL_CLOSURE,
     INTERNAL_ERROR,
@@ -60,6 +61,7 @@ class SentFetch:
         if head.body is not None:
             del self._link.exchanges[self._number]
             if head.accepts_socket and self._socket is not None:
+                self._socket.dismissed = is_refusal(head.status)  # Its close is on the way.
                 SentSocket(self._link, self._number, self._socket).begin()
             self._answer(Response(head.body, head.status))
         elif head.is_streamed:

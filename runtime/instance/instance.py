@@ -224,7 +224,7 @@ class Instance:
         self.records = self.committer.fenced_records
         self.has_storage = True
         if self.end_reason is None:
-            self.cell.auto_response = self.records.auto_response.get()
+            self.cell.auto_response = self.records.auto_response.get() or self.cell.auto_response
             self.suspects.take_over()
             self.alarm.take_over()
             await self.committer.finish_interrupted_deletions()
