@@ -115,6 +115,14 @@ def chat_mode_of(connection: Connection) -> str | None:
     return connection._details.chat_mode
 
 
+def gets_protocol(connection: Connection) -> bool:
+    return connection._details.gets_protocol
+
+
+def socket_under(connection: Connection) -> Socket:
+    return connection._socket._socket
+
+
 def place_of(connection: Connection) -> paths.Place:
     uri, path = connection.uri, connection._details.path
     # A name may hold a question mark, which `uri` shows decoded.
@@ -168,9 +176,13 @@ class Connections:
         wanted = (each for each in self.open() if each not in without and each.id not in without)
         send_to(wanted, message)
 
-    def broadcast_protocol(self, message: str, without: Connection | None = None) -> None:
-        others = (each for each in self.open() if each is not without)
-        send_to((each for each in others if each._details.gets_protocol), message)
+    def broadcast_protocol(
+        self, message: str, without: Connection | None = None
+    ) -> list[Connection]:
+        """Returns those that it was sent to."""
+        told = [each for each in self.open() if each is not without and each._details.gets_protocol]
+        send_to(told, message)
+        return told
 
     @staticmethod
     def configure(connection: Connection, **details: bool | str) -> None:

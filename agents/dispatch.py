@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request, empty_receive
 from starlette.responses import PlainTextResponse, Response
 
-from agentsrt.agents import paths, wire
-from agentsrt.agents.connections import Connection, Connections
+from agentsrt.agents import crossings, paths, wire
+from agentsrt.agents.connections import Connection, Connections, socket_under
 from agentsrt.agents.current import current_connection, current_request
 from agentsrt.agents.mcp.client import McpClient
 from agentsrt.agents.rpc import answer_call, is_call
@@ -96,13 +96,15 @@ class Dispatcher:
             if self.socket_handler is not None:
                 await self.socket_handler.message(socket, message)
             return
+        if socket_under(connection).dismissed:
+            return  # It was queued behind the message for which the app turned this client away.
         current_connection.set(connection)
         if (frame := wire.parse_frame(message)) is not None:
             if is_call(frame):
                 await answer_call(self._agent, connection, frame)
                 return
             if frame["type"] == wire.STATE and "state" in frame:
-                self._state.set_from_client(connection, frame["state"])
+                self._state.set_from_client(connection, frame)
                 return
             for extension in self.extensions:
                 if await extension.take_frame(connection, frame):
@@ -175,7 +177,10 @@ class Dispatcher:
             current_connection.set(connection)
             self._greet(connection, request)
             agent.emit("connect", {"connectionId": connection.id})
+            is_in_doubt = self._state.greeting_may_cross(connection)
             await call_app(agent.on_connect, connection, request)
+            if is_in_doubt:  # The socket opens only now, however long the hook took.
+                crossings.sent_greeting(connection)
         except Exception as error:
             if connection is None:
                 raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import msgspec
@@ -16,6 +17,7 @@ from agentsrt.agents.trust import Refusal, log_refusal, trusts_clients
 from agentsrt.runtime.aio.crossing import call_app
 from agentsrt.runtime.calls.signatures import Signature
 from agentsrt.runtime.diagnostics.logs import log_error
+from agentsrt.runtime.errors import CopyError
 
 if TYPE_CHECKING:
     from agentsrt.agents.agent import Agent
@@ -111,7 +113,7 @@ async def answer_call(agent: Agent[Any], connection: Connection, frame: wire.Fra
         method, options = _find(type(agent), name)
         leading = (agent, stream) if options.streaming else (agent,)
         signature = Signature.of_method(method, skipped=len(leading))
-        args, _ = signature.bind(frame["args"], {}, _load)
+        args, _ = signature.bind(_with_skipped(frame["args"], signature), {}, _load)
         agent.emit("rpc", {"method": name, "streaming": options.streaming})
         method_ran = True
         stream.end(await call_app(method, *leading, *args))
@@ -134,8 +136,32 @@ async def answer_call(agent: Agent[Any], connection: Connection, frame: wire.Fra
         raise
 
 
+class _MaybeSkipped(msgspec.Struct):
+    """A null for a parameter with a default. JSON turns a browser's `undefined` into that."""
+
+    default: object
+
+
+def _with_skipped(args: list[Any], signature: Signature) -> list[Any]:
+    if None not in args:
+        return args
+    marked = list(args)
+    for index, parameter in enumerate(islice(signature.parameters.values(), len(args))):
+        if parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
+            break
+        if args[index] is None and parameter.default is not parameter.empty:
+            marked[index] = _MaybeSkipped(parameter.default)
+    return marked
+
+
 def _load(value: Any, annotation: Callable[[], Any]) -> Any:
-    return wire.fit(value, annotation())
+    wanted = annotation()
+    if not isinstance(value, _MaybeSkipped):
+        return wire.fit(value, wanted)
+    try:
+        return wire.fit(None, wanted)
+    except CopyError:
+        return value.default
 
 
 def _find(cls: type[Agent[Any]], name: str) -> tuple[Callable[..., Any], RpcOptions]:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args, get_
 
 import msgspec
 
-from agentsrt.agents import wire
-from agentsrt.agents.connections import Connection, Connections
+from agentsrt.agents import crossings, wire
+from agentsrt.agents.connections import Connection, Connections, gets_protocol
 from agentsrt.agents.dropped_fields import dropped_fields
 from agentsrt.agents.readonly import READONLY, refuse_readonly
 from agentsrt.agents.trust import Refusal, log_refusal, trusts_clients
@@ -68,6 +68,7 @@ class SyncedState(Generic[S]):
         self._table = Table(self._storage.sql, "agentsrt_state", _SCHEMA)
         self._placeholder = instance_of(agent.ctx).committer.placeholder
         self._loaded: _Loaded[S] | None = None
+        self._initial: S | None = None
         self._may_drop_fields = shape is not Any
         """Until this instance has compared what was stored before it with its type."""
         self._is_migrating = False
@@ -86,31 +87,63 @@ class SyncedState(Generic[S]):
         try:
             refuse_readonly()
             value = self._checked(given := dump(state), "server")
-            self._announce_when_kept(value, self._store(value, given), "server")
+            json = self._store(value, given)
+            note(self._agent.ctx, "state", json)
+            self._storage.when_kept(lambda: self._announce(value, json, "server"))
         except BaseException:
             self._loaded = None  # The refused value may be the cached one, changed in place.
             raise
 
-    def set_from_client(self, connection: Connection, state: Any) -> None:
+    def set_from_client(self, connection: Connection, frame: wire.Frame) -> None:
         ctx = self._agent.ctx
         if connection.readonly:
             log_refusal(ctx, Refusal.READONLY, wire.STATE)
-            connection.send(wire.to_json({"type": wire.STATE_ERROR, "error": READONLY}))
+            self._refuse(connection, frame, READONLY)
             return
         if not (trusts_clients(ctx) or is_overridden(self._agent.validate_state_change)):
             log_refusal(ctx, Refusal.STATE)
-            connection.send(wire.to_json({"type": wire.STATE_ERROR, "error": REJECTED}))
+            self._refuse(connection, frame, REJECTED)
             return
         try:
-            wire.check_depth(state, "State")  # Before anything walks it.
-            given = dump(keeping_unchanged(state, self._last_stored()))
+            wire.check_depth(frame["state"], "State")  # Before anything walks it.
+            sent, before = wire.to_json(frame["state"]), self._last_stored()
+            given = dump(keeping_unchanged(frame["state"], before))
             value = self._checked(given, connection)
             json = self._store(value, given)
         except Exception as error:
-            connection.send(wire.to_json({"type": wire.STATE_ERROR, "error": REJECTED}))
+            self._refuse(connection, frame, REJECTED)
             self._agent.emit("state:rejected", {"error": wire.error_text(error)})
-        else:
-            self._announce_when_kept(value, json, connection)
+            return
+        note(ctx, "state", json)
+        # An equal state is not echoed, or a client that writes back what it gets would never rest.
+        crossed = before if crossings.may_have_crossed(connection) else None
+        if (crossed is not None and plain_json(crossed) != json) or _differ(sent, json):
+            self._answer(connection, frame, json)
+        else:  # A reset that loses the write must drop its sender, as one that loses a frame does.
+            instance_of(ctx).send_out(lambda: None)
+        self._announce(value, json, connection)
+
+    def greeting_may_cross(self, connection: Connection) -> bool:
+        """A new client of an agent that has only its initial state is taken to wait for that."""
+        if not gets_protocol(connection) or (stored := self._load().stored) is None:
+            return False
+        with suppress(CopyError):
+            if plain_json(stored) == plain_json(dump(self._initial)):
+                return crossings.has_come_back(self._agent.ctx, connection)
+        return True
+
+    def _refuse(self, connection: Connection, write: wire.Frame, error: str) -> None:
+        connection.send(wire.to_json({"type": wire.STATE_ERROR, "error": error}))
+        # The npm client goes on showing a refused write until it is sent a state.
+        if gets_protocol(connection):
+            with suppress(CopyError):  # A stored state that does not load cannot be shown.
+                self._answer(connection, write, plain_json(self._load().stored or "null"))
+
+    def _answer(self, connection: Connection, write: wire.Frame, json: str) -> None:
+        if gets_protocol(connection):
+            number = write["write"] if type(write.get("write")) is int else None
+            connection.send(_frame(json, number))
+            crossings.sent_answer(connection, is_numbered=number is not None)
 
     # What is stored, whatever its type.
 
@@ -160,10 +193,6 @@ class SyncedState(Generic[S]):
         self._agent.validate_state_change(value, source)
         return value
 
-    def _announce_when_kept(self, value: S, json: str, source: StateSource) -> None:
-        note(self._agent.ctx, "state", json)
-        self._storage.when_kept(lambda: self._announce(value, json, source))
-
     def _store(self, value: S, given: str) -> str:
         json = dump(value, loaded_from=given)
         if self._may_drop_fields:
@@ -176,7 +205,8 @@ class SyncedState(Generic[S]):
 
     def _announce(self, value: S, json: str, source: StateSource) -> None:
         sender = source if isinstance(source, Connection) else None
-        self._connections.broadcast_protocol(_frame(json), without=sender)
+        told = self._connections.broadcast_protocol(_frame(json), without=sender)
+        crossings.sent_anothers_write(told)
         self._agent.emit("state:update", {})
         self._on_change(value, source)
 
@@ -186,7 +216,7 @@ class SyncedState(Generic[S]):
             return self._loaded
         if self._is_migrating:
             raise RuntimeError(_IN_A_MIGRATION)
-        initial = self._agent.initial_state
+        initial = self._initial = self._agent.initial_state
         if (stored := self._read("The stored state", _IF_IT_DOES_NOT_FIT)) is not None:
             self._loaded = stored
         elif initial is None:
@@ -213,8 +243,14 @@ class SyncedState(Generic[S]):
         return value
 
 
-def _frame(json: str) -> str:
-    return f'{{"type":"{wire.STATE}","state":{json}}}'
+def _differ(json: str, other: str) -> bool:
+    return json != other and wire.from_json(json) != wire.from_json(other)
+
+
+def _frame(json: str, write: int | None = None) -> str:
+    """`write` is the number that one of our own clients gave to the write that this answers."""
+    answered = "" if write is None else f',"write":{write}'
+    return f'{{"type":"{wire.STATE}","state":{json}{answered}}}'
 
 
 def state_type(cls: type[Any], base: type[Any]) -> Any:

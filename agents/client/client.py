@@ -112,7 +112,8 @@ class AgentClient(Generic[A_co]):
 
     def set_state(self: AgentClient[Agent[S]], state: S) -> None:
         """Replace the state here at once, and on the agent. A refusal takes it back."""
-        text = wire.to_json({"type": wire.STATE, "state": state}, to_load=True)
+        frame = {"type": wire.STATE, "state": state, "write": self._inbox.write_count + 1}
+        text = wire.to_json(frame, to_load=True)
         plain = wire.from_json(text)["state"]
         self._fit(plain, "The new state")
         self._inbox.wrote_state(plain, self._link.send(text))
@@ -195,10 +196,15 @@ class _Inbox:
         self.state_error: str | None = None
         self.unread: deque[str | bytes] = deque()
         self._unread_size = 0
+        self.write_count = 0
         self._last_write: Outgoing | None = None
+        self._last_written: Any = None
+        self._is_state_due = False
+        """From a socket's opening until its first state, or the end of its greeting."""
         self._before_writes: deque[Any] = deque(maxlen=MAX_UNDONE_WRITES)
 
     def opened(self) -> None:
+        self._is_state_due = True
         if self.chat is not None:
             self.chat.opened()
 
@@ -218,6 +224,8 @@ class _Inbox:
         self.link.changes.announce()
 
     def wrote_state(self, state: Any, outgoing: Outgoing) -> None:
+        self.write_count += 1
+        self._last_written = state
         self._before_writes.append(self.state)
         self.state, self.state_error, self._last_write = state, None, outgoing
 
@@ -238,22 +246,30 @@ class _Inbox:
             case wire.IDENTITY:
                 self.identity = AgentIdentity(str(frame.get("agent")), str(frame.get("name")))
                 if not frame.get("stateFollows"):
-                    self.link.greeted()
+                    self._take_state(None)
             case wire.STATE:
-                self._before_writes.clear()
-                if self._last_write is None or self._last_write.has_left:
-                    self.state = frame.get("state")
-                else:  # Our own write is about to replace it, and will not be echoed.
-                    self._before_writes.append(frame.get("state"))
-                self.link.greeted()
+                self._take_state(frame.get("state"), frame.get("write"))
             case wire.STATE_ERROR:
                 self.state_error = str(frame.get("error"))
                 if self._before_writes:
                     self.state = self._before_writes.pop()
             case wire.MCP_SERVERS:
-                self.link.greeted()
+                if self._is_state_due:
+                    self._take_state(None)
             case _ if self.chat is not None:
                 self.chat.take(frame)
+
+    def _take_state(self, state: Any, answered_write: object = None) -> None:
+        self._is_state_due = False
+        self._before_writes.clear()
+        is_unsent = self._last_write is not None and not self._last_write.has_left
+        if is_unsent or answered_write not in (None, self.write_count):
+            # A write of ours is about to replace it, and may not be echoed.
+            self._before_writes.append(state)
+            self.state = self._last_written
+        else:
+            self.state = state
+        self.link.greeted()
 
 
 @any_library_context

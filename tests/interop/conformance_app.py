@@ -71,6 +71,10 @@ class Counter(Agent):
         return value
 
     @rpc
+    async def span(self, start: int = 1, end: int = 10):
+        return [start, end]
+
+    @rpc
     async def wait(self, key: str):
         return await gate(self, key, {})
 

@@ -37,8 +37,9 @@ export class AgentConnection {
   #timer;
   #retries = 0;
   #unsentState = null;
-  /** The agent's latest state, and then our writes since. It answers only those that it refuses. */
+  /** The agent's latest state, and then our writes since. It does not answer every write. */
   #states = [undefined];
+  #lastWrite = { number: 0, state: undefined };
   /** "due", "overtaken" by a write of ours, or "over". */
   #greeting = "due";
   #closing = new AbortController();
@@ -65,7 +66,9 @@ export class AgentConnection {
 
   /** While offline, the newest state waits for the connection. */
   setState(state) {
-    const text = JSON.stringify({ type: "cf_agent_state", state });
+    const number = this.#lastWrite.number + 1;
+    const text = JSON.stringify({ type: "cf_agent_state", state, write: number });
+    this.#lastWrite = { number, state };
     if (this.#unsentState) this.#states.pop();
     this.#write(text);
     if (this.#states.push(state) > MAX_UNDOABLE_WRITES) this.#states.splice(1, 1);
@@ -156,13 +159,15 @@ export class AgentConnection {
         this.identity = { agent: frame.agent, name: frame.name };
         return;
       case "cf_agent_state":
-        return this.#takeState(frame.state);
+        return this.#takeState(frame.state, frame.write);
       case "cf_agent_state_error":
         if (this.#states.length > 1) this.#states.pop();
         this.#showState(this.#states.at(-1));
         return this.#events.emit("state-error", frame.error);
       case "cf_agent_mcp_servers":
-        this.#greeting = "over"; // This is its last frame, and it may have had no state.
+        // This is the greeting's last frame. If it had no state, a write of ours was lost.
+        if (this.#greeting === "due" && this.state !== undefined) this.#takeState(undefined);
+        this.#greeting = "over";
         this.mcp = frame.mcp;
         return this.#events.emit("mcp", frame.mcp);
       case "rpc":
@@ -177,13 +182,16 @@ export class AgentConnection {
     if (!this.#unsentState && this.#greeting === "due") this.#greeting = "overtaken";
   }
 
-  #takeState(state) {
-    // The greeting's state is older than a write that overtook it, which the server does not echo.
-    if (this.#greeting === "overtaken") {
-      this.#states = [state, this.state];
+  #takeState(state, answeredWrite) {
+    const isAnswer = answeredWrite !== undefined;
+    // A later write of ours is about to replace it, and may not be echoed.
+    if (this.#greeting === "overtaken" || (isAnswer && answeredWrite !== this.#lastWrite.number)) {
+      this.#states = [state, this.#lastWrite.state];
+      if (this.state !== this.#lastWrite.state) this.#showState(this.#lastWrite.state);
     } else {
       this.#states = [state];
-      this.#showState(state);
+      const isShown = isAnswer && JSON.stringify(state) === JSON.stringify(this.state);
+      if (!isShown) this.#showState(state);
     }
     this.#greeting = "over";
   }
