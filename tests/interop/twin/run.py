@@ -1,6 +1,7 @@
 """Runs each case on workerd and on `Actor`, and compares what the two observed."""
 
 import argparse
+import signal
 import sys
 import tempfile
 import traceback
@@ -140,15 +141,25 @@ def _print_logs(subject, folders, length):
             print(f"--- {subject}, {side}\n{text[-length:]}")
 
 
+async def _exit_when_terminated():
+    """Unwinds, so that the servers do not outlive the runner."""
+    with trio.open_signal_receiver(signal.SIGTERM) as signals:
+        await anext(signals)
+    sys.exit("Terminated.")
+
+
 async def main(options):
     chosen = choose(options.only)
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
     with tempfile.TemporaryDirectory(prefix="twin-") as folder:
         async with httpx2.AsyncClient(timeout=None, limits=limits, trust_env=False) as http:
             run = Run(options, http, Path(folder))
-            async with trio.open_nursery() as nursery:
-                for subject, names in chosen.items():
-                    nursery.start_soon(run.subject, subject, names)
+            async with trio.open_nursery() as watching:
+                watching.start_soon(_exit_when_terminated)
+                async with trio.open_nursery() as nursery:
+                    for subject, names in chosen.items():
+                        nursery.start_soon(run.subject, subject, names)
+                watching.cancel_scope.cancel()
     verdicts = ("agree", "differ on purpose", "failed")
     print(", ".join(f"{run.tally[verdict]} {verdict}" for verdict in verdicts))
     return 1 if run.tally["failed"] else 0

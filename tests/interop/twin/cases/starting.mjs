@@ -3,6 +3,7 @@ import { notes, sleep, until } from "../kit.mjs";
 import { failure } from "./_failures.mjs";
 
 const A_WHILE = 0.3;
+const PAST_HIBERNATION = 25;
 const FAR = 4_102_444_800_000;
 
 const times = (log, text) => log.filter((each) => each === text).length;
@@ -34,6 +35,10 @@ export class Starter extends DurableObject {
   async note(text) {
     this.log.push(text);
     return [...this.ctx.storage.kv.list()].map(([key]) => key);
+  }
+
+  async workInBackground() {
+    sleep(100);
   }
 
   async armAndAbort(fault) {
@@ -73,6 +78,21 @@ export const cases = {
     const stub = t.get(Starter);
     await Promise.all(["one", "two", "three"].map((text) => stub.note(text)));
     await t.get(Starter).note("four");
+    return t.notes(Starter);
+  },
+
+  async an_idle_actor_starts_again_behind_the_same_stub(t) {
+    const stub = t.get(Starter);
+    (await stub.note("before"))[Symbol.dispose]();
+    await sleep(PAST_HIBERNATION);
+    await stub.note("after");
+    return t.notes(Starter);
+  },
+
+  async background_work_keeps_an_actor_awake(t) {
+    await t.get(Starter).workInBackground();
+    await sleep(PAST_HIBERNATION);
+    await t.get(Starter).note("after");
     return t.notes(Starter);
   },
 

@@ -7,6 +7,7 @@ from interop.twin.cases._failures import failure
 from interop.twin.kit import case, differs, notes, until
 
 A_WHILE = 0.3
+PAST_HIBERNATION = 25
 FAR = 4_102_444_800
 
 
@@ -47,6 +48,9 @@ class Starter(Actor):
     async def note(self, text):
         self.log.append(text)
         return list(dict(self.ctx.storage.kv.list()))
+
+    async def work_in_background(self):
+        self.ctx.spawn(trio.sleep, 100)
 
     async def arm_and_abort(self, fault):
         self.ctx.storage.set_alarm(self.ctx.now() + 3)
@@ -161,4 +165,21 @@ async def a_constructor_that_moves_the_alarm_that_woke_it(t):
     await until(lambda: t.notes(Starter).count("started") == 2)
     await trio.sleep(A_WHILE)
     await t.get(Starter).note("call")
+    return t.notes(Starter)
+
+
+@case
+async def an_idle_actor_starts_again_behind_the_same_stub(t):
+    stub = t.get(Starter)
+    await stub.note("before")
+    await trio.sleep(PAST_HIBERNATION)
+    await stub.note("after")
+    return t.notes(Starter)
+
+
+@case
+async def background_work_keeps_an_actor_awake(t):
+    await t.get(Starter).work_in_background()
+    await trio.sleep(PAST_HIBERNATION)
+    await t.get(Starter).note("after")
     return t.notes(Starter)
