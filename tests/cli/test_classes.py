@@ -146,13 +146,9 @@ def is_killed_at(step, arguments, folder):
     return False
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
-    ("arguments", "check", "stride"),
-    [
-        (MOVE, check_moved, 22),
-        pytest.param(MOVE, check_moved, 2, marks=pytest.mark.exhaustive),
-        pytest.param(ERASE, check_erased, 3, marks=pytest.mark.exhaustive),
-    ],
+    ("arguments", "check", "stride"), [(MOVE, check_moved, 2), (ERASE, check_erased, 3)]
 )
 def test_a_change_that_is_killed_is_finished_by_running_it_again(
     original, folder, arguments, check, stride

@@ -11,6 +11,8 @@ from support.class_changes import CLASSES, Home, check_erased, check_moved, comm
 from support.postgres import query
 from support.postgres_nodes import postgres_node, until
 
+pytestmark = pytest.mark.exhaustive
+
 EVERYTHING = """
 SELECT path, number, data FROM agentsrt.actors
 FULL JOIN agentsrt.snapshot_pages ON actor = key ORDER BY 1, 2

@@ -9,6 +9,8 @@ from support.clones import Branch, check_clone, clone_a_family, contents, fill, 
 from support.postgres_nodes import Ringer, postgres_node, retire, until
 from support.probe import inside
 
+pytestmark = pytest.mark.exhaustive
+
 
 async def test_another_node_finds_the_clone_and_rings_its_alarm(database_url, tmp_path):
     async def clone_a_ringer(ctx):

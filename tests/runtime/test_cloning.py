@@ -165,7 +165,7 @@ async def strike_a_swap(fault, moment):
 @pytest.mark.parametrize(
     ("fault", "stride"),
     [
-        *[("reset", 41), ("stop", 43), ("kill", 47), ("power", 37)],
+        *[("stop", 43), ("kill", 47)],
         *(
             pytest.param(*each, marks=pytest.mark.exhaustive)
             for each in [("power", 1), ("reset", 3)]
