@@ -16,7 +16,7 @@ MIXED_APP = """
 import os
 from datetime import datetime
 from zoneinfo import ZoneInfo
-from agentsrt import Agent, rpc
+from agentsrt import Agent, App, rpc
 
 VALUE = ({1}, datetime(2026, 7, 1, 0, 30, tzinfo=ZoneInfo("Europe/Berlin")))
 
@@ -32,6 +32,8 @@ class Peer(Agent):
             return VALUE
         node, *seen, result = await self.ctx.get(Peer, other).take(VALUE, hear)
         return os.environ["NODE"], node, [*seen, *heard, repr(result)]
+
+app = App(Peer)
 """
 
 
@@ -74,7 +76,7 @@ async def test_a_node_of_an_earlier_release_gets_values_as_it_always_has(databas
         node(tmp_path, "old", database_url, app, earlier) as old,
         node(tmp_path, "new", database_url, app) as new,
     ):
-        wait_until(lambda: len(query(database_url, LIVE_NODES)) == 2 and old.port and new.port)
+        wait_until(lambda: old.port and new.port and len(query(database_url, LIVE_NODES)) == 2)
         seen = {}
         for number in range(200):
             *way, values = await new.call("visit", f"to{number}", path=f"/agents/peer/{number}")

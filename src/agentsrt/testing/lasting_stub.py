@@ -136,6 +136,6 @@ def _as_expected(result: Any, method: Callable[..., Any] | None) -> Any:
 def _is_within(part: Any, whole: Any) -> bool:
     if isinstance(part, dict) and isinstance(whole, dict):
         return all(key in whole and _is_within(part[key], whole[key]) for key in part)
-    if isinstance(part, list) and isinstance(whole, list):
+    if isinstance(part, list | tuple) and isinstance(whole, list | tuple):
         return len(part) == len(whole) and all(map(_is_within, part, whole))
     return bool(part == whole)
