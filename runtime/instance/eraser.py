@@ -101,6 +101,7 @@ class Eraser:
     def _step(self) -> bool:
         """Returns whether another is needed."""
         if self._free_pages():
+            self._database.lift_guard()
             statement = f"PRAGMA incremental_vacuum({PAGES_PER_STEP})"
             self._unless_full(lambda: self._connection.execute(statement).fetchall())
         return not self._has_failed and self._free_pages() > 0
@@ -121,7 +122,7 @@ class Eraser:
         if not self._can_shrink:
             size = self._live_bytes()
             zeroes = size > MAX_REBUILT_BYTES and self._lease.has_room_for(size)
-            self._connection.pragma("secure_delete", "on" if zeroes else "fast")
+            self._database.pragma(f"secure_delete = {'on' if zeroes else 'fast'}")
 
     async def _compact(self, then: Callable[[], None] = lambda: None) -> None:
         """`then` runs in the same thread, while the actor is still paused."""
@@ -156,10 +157,9 @@ class Eraser:
             log(logging.WARNING, "storage:not_shrunk", actor=actor, reason=reason, fix=fix)
 
     def _free_pages(self) -> int:
-        self._database.lift_guard()
-        count: int = self._connection.execute("PRAGMA main.freelist_count").get
+        count: int = self._database.pragma("main.freelist_count")
         return count
 
     def _live_bytes(self) -> int:
         free = self._free_pages()
-        return int(self._connection.pragma("page_count") - free) * PAGE_BYTES
+        return int(self._database.pragma("page_count") - free) * PAGE_BYTES

@@ -3,11 +3,16 @@
 Every statement runs inside an open transaction that only the committer ends. The committer is
 a task, so it can run only while the actor's code waits: the writes between two awaits are
 atomic, with nothing for that code to do.
+
+A statement that fails takes only its own changes with it. Where SQLite rolls back more than that,
+`redo.py` brings the rest back.
 """
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
+from time import time
 from typing import Any, NamedTuple
 
 import apsw
@@ -22,10 +27,27 @@ from agentsrt.runtime.errors import (
 )
 from agentsrt.runtime.settings import Settings
 from agentsrt.runtime.storage import guard
+from agentsrt.runtime.storage.flags import Flags
+from agentsrt.runtime.storage.queries import OpenQueries, Query, Row as Row
+from agentsrt.runtime.storage.redo import FAILED, CannotRedoError, Redo, frozen
+from agentsrt.runtime.storage.statements import (
+    ALTER,
+    OTHER,
+    PRAGMA,
+    READ,
+    SAVEPOINT,
+    WRITE,
+    columns_of,
+    kind_of,
+)
 from agentsrt.runtime.waiting import running_task
 
-Row = tuple[Any, ...]
+FIRST_ROWS = 2
+"""Read before a query returns. So one that has a single row is over by then."""
+MAX_KNOWN_COLUMNS = 64
+"""Statements whose column names are remembered."""
 
+_FAULTS = (apsw.Error, TypeError, OverflowError, ValueError, MemoryError)
 _BROKEN_FILE = (apsw.IOError, apsw.CorruptError, apsw.NotADBError, apsw.CantOpenError)
 # SQLite authorizes a statement once, when it enters the cache. The mark keeps the runtime's
 # entries apart from an actor's own "COMMIT".
@@ -56,6 +78,7 @@ class Database:
         self._on_first_write = on_first_write
         self._on_failure = on_failure
         self._thread = threading.get_ident()
+        self._token = trio.lowlevel.current_trio_token()
         self._on_loan = threading.Lock()
         self._trusted = False
         self._refusal: str | None = None
@@ -67,9 +90,15 @@ class Database:
         self.text_indexes_with_deletions: set[str] = set()
         """Each gets here when a row is first deleted from it. A name may be no such index's."""
         self.dirty = False
+        self.rows_written = 0
         self.undo_count = 0
         """Rises whenever writes are undone, so that a cache can tell it may be stale."""
         self.max_row_bytes = settings.max_row_bytes
+        self._max_pages = guard.max_pages(settings)
+        self._columns: dict[str, list[str]] = {}
+        self._flags = Flags(connection)
+        self._redo = Redo(connection, settings.max_row_bytes)
+        self._queries = OpenQueries(connection, self._explain)
         guard.apply_limits(connection, settings)
         connection.authorizer = self._authorize
 
@@ -78,17 +107,41 @@ class Database:
         self._check_usable()
         return self._execute(statement, bindings, trusted=True)
 
-    def run_guarded(
-        self, statement: str, bindings: Sequence[Any], columns: list[str] | None = None
-    ) -> list[Row]:
-        """Run a statement that the actor's code wrote. `columns` gets its rows' column names."""
+    def run_guarded(self, statement: str, bindings: Sequence[Any]) -> list[Row]:
+        """Run a statement that the actor's code wrote."""
         self._check_usable()
-        return self._execute(statement, bindings, trusted=False, columns=columns)
+        return self._execute(statement, bindings, trusted=False)
+
+    def query(self, statement: str, bindings: Sequence[Any]) -> tuple[list[str], list[Row] | Query]:
+        """Like `run_guarded`, but with the column names, and a longer result is left unread."""
+        self._check_usable()
+        kind, queries = kind_of(statement), self._queries
+        with queries.lock:
+            if kind != READ:
+                rows = self._change(statement, bindings, kind, trusted=False)
+                if kind == PRAGMA or (kind == WRITE and "returning" in statement.lower()):
+                    return self._columns_of(statement, bindings), rows
+                return [], rows
+            try:
+                cursor = self._start(statement, bindings, trusted=False)
+                rows = [*islice(cursor, FIRST_ROWS)]
+            except _FAULTS as error:
+                raise self._explain(error) from error
+            columns = self._columns.get(statement) or self._columns_of(statement, bindings)
+            if len(rows) < FIRST_ROWS:
+                return columns, rows
+            return columns, queries.add(statement, frozen(bindings), cursor, rows)
 
     def run_unfenced(self, statement: str, bindings: Sequence[Any] = ()) -> list[Row]:
         """For the committer, which still has work to do after the actor's code is cut off."""
         self.note_await()
-        return self._execute(statement, bindings, trusted=True)
+        try:
+            return self._execute(statement, bindings, trusted=True)
+        except SqlError as error:
+            if not isinstance(error.__cause__, apsw.FullError):
+                raise
+        with self._past_size_limit():
+            return self._execute(statement, bindings, trusted=True)
 
     def expect_commit(self) -> None:
         """Count as a write, for something that the committer stores just before it commits."""
@@ -118,7 +171,7 @@ class Database:
         self._savepoints.append(_Savepoint([], []))
         try:
             yield
-            self._check_usable()
+            self.run("RELEASE block")  # It fails if a full-text index finds no room for its words.
         except BaseException:
             if task not in self._tasks_that_awaited and self._fence is None:
                 self._undo_savepoint()
@@ -126,8 +179,8 @@ class Database:
         finally:
             if outermost:
                 self._tasks_that_awaited.discard(task)
-        self.run("RELEASE block")
         released = self._savepoints.pop()
+        self._forget_if_clean()
         for action in released.if_undone:
             self.when_undone(action)
         for action in released.if_kept:
@@ -154,9 +207,21 @@ class Database:
 
     def commit(self) -> None:
         self.note_await()
-        self._end_transaction("COMMIT")
+        try:
+            self._end_transaction("COMMIT")
+        except apsw.FullError:
+            # A full-text index stores its new words only now, which may pass the size limit.
+            with suppress(CannotRedoError, apsw.Error), self._queries.lock:
+                if not self._connection.in_transaction:
+                    self._restore_transaction()
+                if 2 * self.pragma("page_count") >= self._max_pages:
+                    with self._past_size_limit():
+                        return self._end_transaction("COMMIT")
+            raise
 
     def roll_back(self) -> None:
+        self._queries.set_aside()
+        self._columns.clear()
         self._savepoints.clear()
         self.undo_count += 1
         self._end_transaction("ROLLBACK")
@@ -165,17 +230,27 @@ class Database:
         """From now on the actor's code meets this error."""
         if keep_writes:
             self.note_await()
+            self._queries.set_aside()
+        self._queries.cut_off(error)
         self._savepoints.clear()
         self._fence = error
 
     def lend(self) -> Callable[[], None]:
         """Leave the connection to a thread until that calls the function returned."""
+        self._queries.set_aside()
         self._on_loan.acquire()
         return self._on_loan.release
 
     def lift_guard(self) -> None:
         """For direct use of the connection. The actor's next statement is guarded again."""
+        self._queries.set_aside()
         self._trusted = True
+
+    def pragma(self, text: str) -> Any:
+        """For the committer: one that changes no row, and so leaves open queries as they are."""
+        with self._queries.lock:
+            self._trusted = True
+            return self._connection.execute(f"{_TRUSTED_MARK}PRAGMA {text}").get
 
     def _check_usable(self) -> None:
         if self._fence is not None:
@@ -196,68 +271,189 @@ class Database:
             if task in self._tasks_that_awaited:
                 raise TransactionError(_AWAITED)
 
-    def _execute(
-        self,
-        statement: str,
-        bindings: Sequence[Any],
-        *,
-        trusted: bool,
-        columns: list[str] | None = None,
-    ) -> list[Row]:
+    def _execute(self, statement: str, bindings: Sequence[Any], *, trusted: bool) -> list[Row]:
+        with self._queries.lock:
+            if (kind := kind_of(statement)) != READ:
+                return self._change(statement, bindings, kind, trusted=trusted)
+            try:
+                return self._start(statement, bindings, trusted=trusted).fetchall()
+            except _FAULTS as error:
+                raise self._explain(error) from error
+
+    def _start(self, statement: str, bindings: Sequence[Any], *, trusted: bool) -> apsw.Cursor:
         connection = self._connection
+        if not connection.in_transaction:
+            self._trusted = True
+            connection.execute(_TRUSTED_MARK + "BEGIN")
+        self._trusted = trusted
+        return connection.execute(_TRUSTED_MARK + statement if trusted else statement, bindings)
+
+    def _change(
+        self, statement: str, bindings: Sequence[Any], kind: int, *, trusted: bool
+    ) -> list[Row]:
+        """Run a statement that is not a query, to its end."""
+        connection, redo = self._connection, self._redo
+        if kind != WRITE and kind != SAVEPOINT:
+            if kind == ALTER and not trusted:
+                return self._alter(statement, bindings)
+            self._queries.set_aside()
+            self._columns.clear()
+        changes_before = connection.total_changes()
+        start = (time(), connection.last_insert_rowid(), redo.dice.throws)
         try:
-            if not connection.in_transaction:
-                self._trusted = True
-                connection.execute(_TRUSTED_MARK + "BEGIN")
-            self._trusted = trusted
-            cursor = connection.execute(_TRUSTED_MARK * trusted + statement, bindings)
-            if (first := next(cursor, None)) is None:
-                return []
-            if columns is not None:
-                columns += [column[0] for column in cursor.get_description()]
-            return [first, *cursor]
-        except (apsw.Error, TypeError, OverflowError, ValueError) as error:
+            try:
+                if kind == WRITE and self._queries.listed:
+                    self._trusted = trusted
+                    self._queries.before_write(statement, bindings)
+                rows = self._start(statement, bindings, trusted=trusted).fetchall()
+            except apsw.SQLError as error:
+                if not self._is_about_external_content(error):
+                    raise
+                with self._shadow_tables_open():
+                    rows = self._start(statement, bindings, trusted=trusted).fetchall()
+            if kind == PRAGMA:
+                self._flags.settle()
+            redo.note(statement, bindings, start, connection.changes())
+            self.rows_written += connection.total_changes() - changes_before
+            return rows
+        except _FAULTS as error:
+            if connection.in_transaction and connection.total_changes() != changes_before:
+                redo.note(statement, bindings, start, FAILED)
+            connection.set_last_insert_rowid(start[1])
             raise self._explain(error) from error
         finally:
-            if not self.dirty and connection.txn_state() == apsw.SQLITE_TXN_WRITE:
-                self.dirty = True
-                self._on_first_write()
+            if not self.dirty:
+                if connection.txn_state() == apsw.SQLITE_TXN_WRITE:
+                    self.dirty = True
+                    self._on_first_write()
+                elif kind != SAVEPOINT:
+                    self._forget_if_clean()
+
+    def _alter(self, statement: str, bindings: Sequence[Any]) -> list[Row]:
+        """The authorizer is not told a table's new name, so the outcome is checked."""
+        before = self.run(guard.RESERVED_NAMES)
+        with self.savepoint():
+            rows = self._change(statement, bindings, OTHER, trusted=False)
+            if self.run(guard.RESERVED_NAMES) != before:
+                raise SqlError(f"SQL query failed: not authorized: {guard.NAME_IS_RESERVED}")
+        return rows
+
+    def _columns_of(self, statement: str, bindings: Sequence[Any]) -> list[str]:
+        if (columns := self._columns.get(statement)) is None:
+            if len(self._columns) >= MAX_KNOWN_COLUMNS:
+                self._columns.clear()
+            self._trusted = False
+            columns = self._columns[statement] = columns_of(self._connection, statement, bindings)
+        return columns
+
+    def _is_about_external_content(self, error: apsw.SQLError) -> bool:
+        """SQLite goes by the name, and takes `docs_content` for a part of the index `docs`."""
+        if (index := guard.index_that_shields(str(error))) is None:
+            return False
+        found = self._start(guard.DEFINITION, (index,), trusted=True).fetchall()
+        return all(guard.has_external_content(str(sql)) for (sql,) in found)
+
+    @contextmanager
+    def _shadow_tables_open(self) -> Iterator[None]:
+        self._queries.set_aside()
+        self._connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 0)
+        try:
+            yield
+        finally:
+            self._connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
+
+    @contextmanager
+    def _past_size_limit(self) -> Iterator[None]:
+        """For what a commit adds to writes that have succeeded, and that no code could catch."""
+        self.pragma(f"max_page_count = {guard.MOST_PAGES}")
+        try:
+            yield
+        finally:
+            with suppress(apsw.Error):  # It must not hide why the block failed.
+                self.pragma(f"max_page_count = {self._max_pages}")
 
     def _explain(self, error: Exception) -> Exception:
-        # Some errors make SQLite roll the whole transaction back. Carrying on would
-        # acknowledge writes that are gone.
-        lost_writes = not self._connection.in_transaction and (self.dirty or self._savepoints)
-        if lost_writes or isinstance(error, _BROKEN_FILE):
-            failure = caused_by(StorageFailureError(), error)
+        refusal, self._refusal = self._refusal, None
+        if _is_broken_file(error):
+            return self._fail(error)
+        if not self._connection.in_transaction:
+            try:
+                self._restore_transaction()
+            except (*_FAULTS, OSError, CannotRedoError) as second:
+                # Carrying on would acknowledge writes that are gone.
+                return self._fail(second if _is_broken_file(second) else caused_by(error, second))
+        return SqlError(f"SQL query failed: {guard.describe(error, refusal)}")
+
+    def _restore_transaction(self) -> None:
+        def execute(statement: str, bindings: Sequence[Any]) -> None:
+            self._start(statement, bindings, trusted=True).fetchall()
+            self._flags.settle()
+
+        connection = self._connection
+        rowid, was_trusted = connection.last_insert_rowid(), self._trusted
+        with self._queries.suspended():
+            self._start("SELECT 1", (), trusted=True).fetchall()
+            self._flags.restore()
+            connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 0)  # All of them have passed once.
+            try:
+                with self._past_size_limit():  # The committer's own writes may be among them.
+                    self._redo.run(execute)
+            finally:
+                connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
+        connection.set_last_insert_rowid(rowid)
+        self._trusted = was_trusted
+
+    def _fail(self, error: Exception) -> Exception:
+        failure = caused_by(StorageFailureError(), error)
+        if threading.get_ident() == self._thread:
             self._on_failure(failure)
-            return again(failure)
-        detail = str(error)
-        if self._refusal is not None:
-            detail, self._refusal = f"not authorized: {self._refusal}", None
-        elif isinstance(error, apsw.TooBigError):
-            detail = "string or blob too big: SQLITE_TOOBIG"
-        return SqlError(f"SQL query failed: {detail}")
+        else:  # The thread was reading a cursor.
+            self._fence = failure
+            self._token.run_sync_soon(self._on_failure, failure)
+        self._queries.cut_off(failure)
+        return again(failure)
+
+    def _forget_if_clean(self) -> None:
+        if not self.dirty and not self._savepoints:
+            self._redo.forget()
+            self._flags.mark()
 
     def _undo_savepoint(self) -> None:
-        undone = self._savepoints.pop()
+        undone = self._savepoints[-1]
         self.undo_count += 1
-        self._execute("ROLLBACK TO block", (), trusted=True)
-        self._execute("RELEASE block", (), trusted=True)
+        try:
+            self._execute("ROLLBACK TO block", (), trusted=True)
+            self._execute("RELEASE block", (), trusted=True)
+        finally:
+            del self._savepoints[-1:]
+        self._forget_if_clean()
         for action in reversed(undone.if_undone):
             action()
 
     def _end_transaction(self, verb: str) -> None:
-        self._trusted = True
-        if self._connection.in_transaction:
-            self._connection.execute(_TRUSTED_MARK + verb)
-        self.dirty = False
+        with self._queries.lock:
+            self._trusted = True
+            if self._connection.in_transaction:
+                self._connection.execute(_TRUSTED_MARK + verb)
+            self.dirty = False
+            self._redo.forget()
+            self._flags.end_transaction()
 
     def _authorize(
         self, action: int, first: str | None, second: str | None, schema: str | None, _: str | None
     ) -> int:
         if action == apsw.SQLITE_DELETE and first and first.endswith(_TEXT_INDEX_PARTS):
             self.text_indexes_with_deletions.add(first.rpartition("_")[0])
-        if self._trusted or (refusal := guard.refusal(action, first, second, schema)) is None:
+        refusal = None if self._trusted else guard.refusal(action, first, second, schema)
+        if action == apsw.SQLITE_PRAGMA and refusal is None:
+            refusal = self._flags.note(first, second)
+        if refusal is None:
             return apsw.SQLITE_OK
         self._refusal = refusal
         return apsw.SQLITE_DENY
+
+
+def _is_broken_file(error: Exception) -> bool:
+    # A virtual table says "corrupt" when it disagrees with the tables that it was told about.
+    code = getattr(error, "extendedresult", None)
+    return isinstance(error, _BROKEN_FILE) and code != apsw.SQLITE_CORRUPT_VTAB

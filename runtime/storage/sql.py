@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain, repeat
 from typing import Any
 
 import apsw
 
 from agentsrt.runtime.errors import SqlError
 from agentsrt.runtime.storage.database import Database, Row
+from agentsrt.runtime.storage.guard import PAGE_BYTES
+from agentsrt.runtime.storage.queries import Query
 
 SqlValue = str | int | float | bytes | None
 
@@ -15,29 +18,52 @@ _COMMENT = re.compile(r"--[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 class SqlCursor:
-    """A statement's whole result. Iterating gives each row as a dict."""
+    """A statement's rows, as they were when it ran. Iterating gives each as a dict.
+
+    Rows are read as they are asked for. Each iteration starts from the first.
+    """
 
     __slots__ = ("_columns", "_rows", "rows_written")
 
-    def __init__(self, columns: list[str], rows: list[Row], rows_written: int) -> None:
+    def __init__(self, columns: list[str], rows: list[Row] | Query, rows_written: int) -> None:
         self._columns = columns
         self._rows = rows
         self.rows_written = rows_written
+        """The rows that were inserted, updated or deleted. Index entries do not count."""
+
+    @property
+    def column_names(self) -> list[str]:
+        """In the order of `raw()`'s tuples, also if there is no row."""
+        return list(self._columns)
+
+    @property
+    def rows_read(self) -> int:
+        """The rows that SQLite has produced so far. Those that it passed over do not count."""
+        return len(self._rows if isinstance(self._rows, list) else self._rows.rows)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return (dict(zip(self._columns, row, strict=True)) for row in self._rows)
+        columns, source = self._columns, self._rows
+        rows = source if isinstance(source, list) else chain.from_iterable(source.batches())
+        yield from map(dict, map(zip, repeat(columns), rows))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SqlCursor, (self._columns, self.raw(), self.rows_written)
 
     def raw(self) -> list[tuple[Any, ...]]:
-        """The rows as tuples."""
+        """All the rows, as tuples."""
+        if not isinstance(self._rows, list):
+            self._rows = self._rows.all()
         return self._rows
 
     def one(self) -> dict[str, Any]:
-        if len(self._rows) != 1:
+        """The only row. Raises `SqlError` if there is none, or more than one."""
+        rows = self._rows
+        if not isinstance(rows, list) or len(rows) != 1:
             raise SqlError(
-                f"Expected exactly one row, but the query gave {len(self._rows)}. "
+                f"Expected exactly one row, but the query gave {'several' if rows else 'none'}. "
                 "Iterate over the cursor if that can happen."
             )
-        return next(iter(self))
+        return dict(zip(self._columns, rows[0]))  # noqa: B905 (a keyword would double its cost)
 
 
 class Sql:
@@ -47,23 +73,22 @@ class Sql:
     def exec(self, query: str, *bindings: SqlValue) -> SqlCursor:
         """Run one or more statements. The bindings and the rows are those of the last."""
         database = self._database
-        changes_before = database.total_changes()
+        written_before = database.rows_written
         if ";" in query:
             *earlier, query = _split(query) or [""]
             for statement in earlier:
                 database.run_guarded(statement, ())
-        columns: list[str] = []
-        rows = database.run_guarded(query, bindings, columns)
-        return SqlCursor(columns, rows, database.total_changes() - changes_before)
+        columns, rows = database.query(query, bindings)
+        return SqlCursor(columns, rows, database.rows_written - written_before)
 
     def has_table(self, name: str) -> bool:
         return self._database.has_table(name)
 
     @property
     def database_size(self) -> int:
-        """In bytes."""
-        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        return int(self._database.run(query)[0][0])
+        """In bytes, without the pages that deletions have freed."""
+        query = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
+        return int(self._database.run(query)[0][0]) * PAGE_BYTES
 
 
 class Table:

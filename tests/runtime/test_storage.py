@@ -145,7 +145,7 @@ async def test_of_several_statements_the_last_takes_bindings_and_earlier_ones_st
         "DROP TABLE _cf_meta",
         "PRAGMA journal_mode = off",
         "PRAGMA user_version = 9",
-        "PRAGMA foreign_keys = off",
+        "PRAGMA writable_schema = on",
     ],
 )
 async def test_sql_that_would_undermine_the_runtime_is_refused(run, statement):
