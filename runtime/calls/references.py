@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 Get = Callable[[type[Actor], str], object]
 """Makes the kind of stub that one side of a call uses."""
 
+_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+"""They hold no stub, and are quicker to encode without looking for one."""
+
 
 class WithStubs(bytes):
     """An encoded value that holds a stub, which a node of an earlier release would misread."""
@@ -42,7 +45,7 @@ class Party:
 
     def pack(self, value: object) -> bytes:
         self._has_referred = False
-        packed = pack(value, self._refer)
+        packed = pack(value, None if type(value) in _SCALARS else self._refer)
         check_size(plain_size(packed), self.settings)
         return WithStubs(packed) if self._has_referred else packed
 

@@ -194,7 +194,7 @@ class Call(msgspec.Struct):
 
     async def __call__(self, instance: Instance) -> bytes:
         method = _method(type(instance.actor), self.name)
-        if inspect.isasyncgenfunction(method) != (self.sink is not None):
+        if _yields(method) != (self.sink is not None):
             raise UnknownMethodError(
                 f"{instance.id.class_name}.{self.name} is a stream in one version of the code and "
                 "not in the other. Give the new method a new name, so that both can be called."
@@ -240,7 +240,7 @@ class Stub(StandIn):
         if not hasattr(known, name):
             known = self._route.node.class_named(self._route.target.class_name)
         method = _method(known, name)
-        begin = self._stream if inspect.isasyncgenfunction(method) else self._call
+        begin = self._stream if _yields(method) else self._call
         return partial(begin, name, Signature.of_method(method))
 
     @seen_as_async
@@ -358,14 +358,18 @@ async def do_nothing(_: Instance) -> None:
     """The handler of an event that is only there to start the actor."""
 
 
+def _yields(method: Callable[..., Any]) -> bool:
+    """`inspect.isasyncgenfunction` for a plain function, at less cost to every call."""
+    return bool(method.__code__.co_flags & inspect.CO_ASYNC_GENERATOR)
+
+
 def _method(cls: type[Actor], name: str) -> Callable[..., Any]:
     found = getattr(cls, name, None)
     if found is None:
         raise UnknownMethodError(f"{cls.__name__} has no method {name!r}.")
     is_plain = inspect.isfunction(inspect.getattr_static(cls, name, None))
     hidden = name.startswith("_") or name in _RUNTIME_HOOKS
-    is_async = inspect.iscoroutinefunction(found) or inspect.isasyncgenfunction(found)
-    if hidden or not is_plain or not is_async:
+    if hidden or not is_plain or not (inspect.iscoroutinefunction(found) or _yields(found)):
         raise UnknownMethodError(
             f"{cls.__name__}.{name} cannot be reached through a stub. Only an actor's own public "
             "`async def` methods can: add one that does this."
