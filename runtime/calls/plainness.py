@@ -7,20 +7,23 @@ level at a time, by functions that loop in C.
 import dataclasses
 from collections.abc import Callable, Iterable
 from enum import Enum
-from functools import lru_cache
 from gc import get_referents
 from math import isfinite
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import msgspec
 
-from agentsrt.runtime.calls.pydantic_traits import MAX_TYPES_REMEMBERED
+_Reader = Callable[[Any], Iterable[object]]
 
 _JSON_LEAVES = frozenset({str, int, float, bool, type(None)})
 _LEAVES = _JSON_LEAVES | {bytes}
 _JSON_KINDS = _JSON_LEAVES | {list, dict}
 _KINDS = _LEAVES | {list, dict}
 _TEXT = frozenset({str})
+
+_readers = WeakKeyDictionary[type, _Reader | None]()
+"""Weak, so that the classes of reloaded code can leave memory."""
 
 
 def is_plain(value: object, *, in_json: bool = False) -> bool:
@@ -61,8 +64,14 @@ def is_record(cls: type) -> bool:
     return dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")
 
 
-@lru_cache(MAX_TYPES_REMEMBERED)
-def _reader_of(cls: type) -> Callable[[Any], Iterable[object]] | None:
+def _reader_of(cls: type) -> _Reader | None:
+    try:
+        return _readers[cls]
+    except KeyError:
+        return _readers.setdefault(cls, _new_reader(cls))
+
+
+def _new_reader(cls: type) -> _Reader | None:
     """Gives the parts of an object that is written as nothing but those."""
     if issubclass(cls, msgspec.Struct):
         return msgspec.structs.astuple

@@ -217,7 +217,7 @@ async def test_a_deleted_child_stays_gone_whatever_its_client_does(
     client.close()
     assert await grandchilds_client.closed() == (1001, "Sub-agent deleted")
     await trio.sleep(120)
-    assert (await home.children(), await home.notes()) == ([], [])
+    assert (await home.children(), await home.notes()) == ([], ())
     assert len(actor_files(machine)) == 1
 
 
