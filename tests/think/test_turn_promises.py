@@ -56,7 +56,7 @@ async def test_an_agent_destroyed_during_a_tool_is_gone(sim):
     sim._stage.host.drive.sync_time = 0.01  # Long enough for the tool to wake meanwhile.
     await writer.destroy()
     await sim.settle()
-    assert await writer.leftovers() == [0, 0, []]
+    assert await writer.leftovers() == (0, 0, [])
 
 
 @pytest.mark.parametrize("fault", ["kill", "abort", "code_update"])
@@ -129,7 +129,7 @@ class Fickle(Clerk):
 async def test_nothing_that_an_undone_transaction_began_happens(sim):
     sim.model.reply("Hi.")
     sim.start(App(Fickle))
-    assert await sim.get(Fickle, "f").begin_and_undo() == [None, None, ["later", "Hi."]]
+    assert await sim.get(Fickle, "f").begin_and_undo() == (None, None, ["later", "Hi."])
 
 
 @pytest.mark.parametrize("action", ["clear", "abort"])
@@ -242,7 +242,7 @@ async def test_code_can_queue_read_and_approve_a_turn(sim):
 
     sim.model.reply(call("charge", {"amount": 5})).reply("Paid.")
     sim.start(App(Driver))
-    assert await sim.get(Driver, "d").drive() == ["finish", "Paid."]
+    assert await sim.get(Driver, "d").drive() == ("finish", "Paid.")
 
 
 async def test_every_ordinary_private_name_is_the_apps_own(sim):
@@ -308,8 +308,8 @@ async def test_a_wake_inside_an_undone_transaction_still_recovers_the_turn(sim):
 async def test_a_transaction_can_build_on_what_it_stopped_or_deleted(sim):
     sim.model.respond_with(lambda request: ["One ", 10, "two."])
     sim.start(App(Busy))
-    assert await sim.get(Busy, "a").reuse_a_session() == [["x", 1]]
-    assert await sim.get(Busy, "b").stop_and_tidy() == [[True, True], ["go", "instead"]]
+    assert await sim.get(Busy, "a").reuse_a_session() == [("x", 1)]
+    assert await sim.get(Busy, "b").stop_and_tidy() == ([True, True], ["go", "instead"])
 
 
 async def test_an_error_hook_that_stops_its_turn_holds_no_other_up(sim):

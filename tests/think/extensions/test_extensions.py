@@ -137,7 +137,7 @@ async def test_a_faulty_extension_is_refused_and_not_stored(sim, agent, _):
         with pytest.raises(Exception, match=error):
             await agent.load(source, faulty)
     await restart(sim)
-    assert await agent.versions() == [["a b", "1"]]
+    assert await agent.versions() == [("a b", "1")]
     assert (await agent.unload("a b"), await agent.unload("a b")) == (True, False)
     await restart(sim)
     assert await agent.versions() == []
@@ -233,4 +233,4 @@ async def test_the_apps_own_extensions_follow_its_code(sim, agent, monkeypatch):
         own = [Extension(ExtensionManifest("own", each), RELAY) for each in versions]
         monkeypatch.setattr(Maker, "own", own)
         await restart(sim)
-        assert await agent.versions() == [["own", each] for each in versions]
+        assert await agent.versions() == [("own", each) for each in versions]
