@@ -319,7 +319,6 @@ class Database:
         except _FAULTS as error:
             if connection.in_transaction and connection.total_changes() != changes_before:
                 redo.note(statement, bindings, start, FAILED)
-            connection.set_last_insert_rowid(start[1])
             raise self._explain(error) from error
         finally:
             if not self.dirty:

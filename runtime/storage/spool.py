@@ -4,14 +4,14 @@ import pickle
 import tempfile
 import weakref
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Generic, TypeVar
 
 T = TypeVar("T")
 
 
 class Spool(Generic[T]):
-    __slots__ = ("__weakref__", "_batches", "_file", "_filed", "_max_bytes", "held", "recent")
+    _close: Callable[[], object]
 
     def __init__(self, max_bytes: int) -> None:
         self.recent: list[T] = []
@@ -41,7 +41,7 @@ class Spool(Generic[T]):
 
     def clear(self) -> None:
         if self._file is not None:
-            self._file.close()
+            self._close()
             self._file, self._filed, self._batches = None, 0, []
         self.recent, self.held = [], 0
 
@@ -57,7 +57,7 @@ class Spool(Generic[T]):
     def _file_recent(self) -> None:
         if self._file is None:
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
+            self._close = weakref.finalize(self, self._file.close)
         offset = self._file.seek(0, 2)
         unwritten = memoryview(pickle.dumps(self.recent))
         while unwritten:

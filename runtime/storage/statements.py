@@ -29,6 +29,8 @@ _QUOTED_OR_WRITING = re.compile(
     r"|\b(INSERT|UPDATE|DELETE|INTO)\b",
     re.IGNORECASE | re.DOTALL,
 )
+_OPTIMIZING = re.compile(r"\bpragma_optimize\b|\boptimize\s*\(", re.IGNORECASE)
+"""The only two ways in which a SELECT can write."""
 _FICKLE = {"random", "randomblob", "changes", "total_changes", "last_insert_rowid", *TIME_ARGUMENTS}
 _WRITING = ("OpenWrite", "Clear")
 
@@ -39,6 +41,8 @@ class _Kinds(dict[str, int]):
         kind = (match and match.lastindex) or OTHER
         if kind == _WITH:
             kind = WRITE if any(_QUOTED_OR_WRITING.findall(statement)) else READ
+        if kind == READ and _OPTIMIZING.search(statement):
+            kind = PRAGMA
         if len(self) >= MAX_KNOWN_KINDS:
             self.clear()
         if len(statement) <= MAX_KNOWN_LENGTH:

@@ -332,3 +332,21 @@ async def test_statistics_keep_no_deleted_value(run, machine):
         return sql.exec("SELECT * FROM sqlite_stat4").raw()
 
     assert await run(script) == []
+
+
+async def test_what_a_select_writes_is_committed(run):
+    def script(ctx):
+        ctx.storage.sql.exec("CREATE TABLE t (a UNIQUE); INSERT INTO t VALUES (1)")
+
+    await run(script)
+    await run(lambda ctx: ctx.storage.sql.exec("SELECT * FROM pragma_optimize(0x10002)"))
+    assert await run(lambda ctx: ctx.storage.sql.has_table("sqlite_stat1"))
+
+
+async def test_a_pragma_takes_effect_each_time_that_it_is_set(run):
+    def script(ctx):
+        sql = ctx.storage.sql
+        statements = [f"PRAGMA foreign_keys = {each}; PRAGMA foreign_keys" for each in "010110"]
+        return [sql.exec(each).one()["foreign_keys"] for each in statements]
+
+    assert await run(script) == [0, 1, 0, 1, 1, 0]
