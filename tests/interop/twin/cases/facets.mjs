@@ -1,5 +1,5 @@
 import { DurableObject } from "cloudflare:workers";
-import { attempt, inside, sleep, until } from "../kit.mjs";
+import { attempt, client, inside, sleep, until } from "../kit.mjs";
 
 const facet = (ctx, name, cls = "Child") =>
   ctx.facets.get(name, () => ({ class: ctx.exports[cls] }));
@@ -71,7 +71,31 @@ async function hanging(child) {
   return { outcome };
 }
 
+export class SocketHolder extends DurableObject { // no namespace
+  async fetch() {
+    const [near, far] = Object.values(new WebSocketPair());
+    this.ctx.acceptWebSocket(far);
+    return new Response(null, { status: 101, webSocket: near });
+  }
+
+  async webSocketMessage(socket) {
+    socket.send(`the facet holds ${this.ctx.getWebSockets().length}`);
+  }
+}
+
+export class SocketPasser extends DurableObject {
+  async fetch(request) {
+    return this.ctx.facets.get("child", () => ({ class: this.ctx.exports.SocketHolder })).fetch(request);
+  }
+
+  async count() {
+    return this.ctx.getWebSockets().length;
+  }
+}
+
 export const cases = {
+  a_facet_holds_its_own_socket: client,
+
   each_facet_has_storage_of_its_own: inside(async (ctx) => {
     ctx.storage.kv.put("key", "parent");
     await facet(ctx, "a").put("a");

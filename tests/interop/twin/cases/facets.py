@@ -1,9 +1,10 @@
 """`ctx.facets`: storage apart, abort, delete, clone and nesting."""
 
 import trio
+from starlette.responses import Response
 
 from agentsrt import Actor
-from interop.twin.kit import attempt, case, differs, inside, until
+from interop.twin.kit import attempt, case, client, differs, inside, until
 
 
 class Child(Actor):
@@ -322,3 +323,27 @@ async def clones_and_deletions_take_effect_in_order(ctx, t):
     ctx.facets.clone(Child, "spare", "b")
     ctx.facets.delete(Child, "spare")
     return [await facet(ctx, name).get() for name in ("a", "b", "spare")]
+
+
+class SocketHolder(Actor):
+    async def fetch(self, request):
+        self.ctx.accept_web_socket(request)
+        return Response()
+
+    async def web_socket_message(self, socket, message):
+        socket.send(f"the facet holds {len(self.ctx.get_web_sockets())}")
+
+
+class SocketPasser(Actor):
+    async def fetch(self, request):
+        return await self.ctx.facets.get(SocketHolder, "child").fetch(request)
+
+    async def count(self):
+        return len(self.ctx.get_web_sockets())
+
+
+@client
+async def a_facet_holds_its_own_socket(c):
+    async with c.connect(SocketPasser) as socket:
+        await socket.send_message("Who holds this?")
+        return [await socket.get_message(), await c.call(SocketPasser, "count")]

@@ -58,6 +58,10 @@ export class Gated extends DurableObject {
     return callback(1);
   }
 
+  async callBackTwice(callback) {
+    await Promise.all([callback(), callback()]);
+  }
+
   async blockWithAlarm() {
     await this.ctx.storage.setAlarm(Date.now() + 50);
     await this.block();
@@ -180,6 +184,17 @@ export const cases = {
   a_block_that_passes_a_callback: inside(async (ctx, t) => {
     const call = () => t.get(Gated).callBack(async (number) => number + 1);
     return [await ctx.blockConcurrencyWhile(call)];
+  }),
+
+  two_callbacks_of_one_call: inside(async (ctx, t) => {
+    const seen = [];
+    await t.get(Gated).callBackTwice(async () => {
+      seen.push("begin");
+      await Promise.race([until(() => seen.length > 1), sleep(10)]);
+      await sleep(0.01);
+      seen.push("end");
+    });
+    return seen;
   }),
 
   work_started_in_a_block_runs_in_it: inside(async (ctx) => {

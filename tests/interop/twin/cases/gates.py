@@ -62,6 +62,11 @@ class Gated(Actor):
     async def call_back(self, callback):
         return await callback(1)
 
+    async def call_back_twice(self, callback):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(callback)
+            nursery.start_soon(callback)
+
     async def block_with_alarm(self):
         self.ctx.storage.set_alarm(self.ctx.now() + 0.05)
         await self.block()
@@ -222,6 +227,27 @@ async def a_block_that_passes_a_callback(ctx, t):
         return number + 1
 
     return [await ctx.block_concurrency_while(lambda: t.get(Gated).call_back(add_one))]
+
+
+@differs(
+    "On Durable Objects, the callbacks of one call may overlap. Here they run one at a time, "
+    "because they run in the task that awaits the call, within its cancel scopes.",
+    workerd=["begin", "begin", "end", "end"],
+    ours=["begin", "end", "begin", "end"],
+)
+@inside
+async def two_callbacks_of_one_call(ctx, t):
+    seen = []
+
+    async def callback():
+        seen.append("begin")
+        with trio.move_on_after(10):
+            await until(lambda: len(seen) > 1)
+        await trio.sleep(0.01)
+        seen.append("end")
+
+    await t.get(Gated).call_back_twice(callback)
+    return seen
 
 
 @inside
