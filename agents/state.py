@@ -117,7 +117,8 @@ class SyncedState(Generic[S]):
         note(ctx, "state", json)
         # An equal state is not echoed, or a client that writes back what it gets would never rest.
         crossed = before if crossings.may_have_crossed(connection) else None
-        if (crossed is not None and plain_json(crossed) != json) or _differ(sent, json):
+        has_crossed = crossed is not None and plain_json(crossed) != json
+        if has_crossed or crossings.is_owed_an_answer(connection) or _differ(sent, json):
             self._answer(connection, frame, json)
         else:  # A reset that loses the write must drop its sender, as one that loses a frame does.
             instance_of(ctx).send_out(lambda: None)
@@ -137,13 +138,19 @@ class SyncedState(Generic[S]):
         # The npm client goes on showing a refused write until it is sent a state.
         if gets_protocol(connection):
             with suppress(CopyError):  # A stored state that does not load cannot be shown.
-                self._answer(connection, write, plain_json(self._load().stored or "null"))
+                json = plain_json(self._load().stored or "null")
+                self._answer(connection, write, json, is_refusal=True)
 
-    def _answer(self, connection: Connection, write: wire.Frame, json: str) -> None:
-        if gets_protocol(connection):
-            number = write["write"] if type(write.get("write")) is int else None
-            connection.send(_frame(json, number))
-            crossings.sent_answer(connection, is_numbered=number is not None)
+    def _answer(
+        self, connection: Connection, write: wire.Frame, json: str, *, is_refusal: bool = False
+    ) -> None:
+        if not gets_protocol(connection):
+            return
+        if type(number := write.get("write")) is int:
+            crossings.answer_now(connection, _frame(json, number))
+        else:
+            ctx = self._agent.ctx
+            crossings.answer_after_pause(ctx, connection, _frame(json), is_refusal=is_refusal)
 
     # What is stored, whatever its type.
 

@@ -9,11 +9,12 @@ import msgspec
 import pytest
 import trio
 
-from agentsrt import Agent, rpc
+from agentsrt import Agent, App, rpc
 from agentsrt.agents import crossings
 from agentsrt.agents.client.address import Address
 from agentsrt.agents.client.client import AgentClient
 from agentsrt.agents.client.errors import ClientConnectionError
+from agentsrt.testing import simulate
 from support.hosting import CallFailed, hosting
 from support.machine import settle
 
@@ -124,8 +125,16 @@ class Tab:
 
 
 async def come_to_rest(tabs):
-    while any([await step() for tab in tabs for step in (tab.deliver_down, tab.deliver_up)]):
-        pass
+    for pause in (0, crossings.MAX_PAUSE + 1):
+        await trio.sleep(pause)
+        while any([await step() for tab in tabs for step in (tab.deliver_down, tab.deliver_up)]):
+            pass
+
+
+async def after_a_pause(peer, *kinds):
+    await settle()
+    await trio.sleep(crossings.FIRST_PAUSE + 0.1)
+    return await peer.frames(*kinds)
 
 
 async def play(host, seed):
@@ -136,6 +145,7 @@ async def play(host, seed):
         await tab.connect()
     await come_to_rest(tabs)
     steps = {"write": 6, "up": 5, "down": 6, "server": 1, "reconnect": 1, "hibernate": 0.3}
+    steps["pause"], paused = 2, 0
     for step in random.choices(list(steps), list(steps.values()), k=random.randint(2, 25)):
         tab = random.choice(tabs)
         match step:
@@ -149,6 +159,9 @@ async def play(host, seed):
                 await host.get(Lamp, name).set(random.randrange(4))
             case "reconnect":
                 await tab.connect()
+            case "pause" if paused < crossings.GREETING_DOUBT - 2:  # No write is late for longer.
+                paused += 1.1
+                await trio.sleep(1.1)
             case "hibernate" if host.is_awake(Lamp, name):
                 await host.end(Lamp, name, "hibernate")
     await come_to_rest(tabs)
@@ -172,8 +185,8 @@ async def test_a_lone_writer_is_never_echoed(machine):
         writer, _ = await host.client(URL), await host.client(URL)
         for level in range(5):
             writer.send(write(level))
-            assert await writer.frames() == []
             await trio.sleep(6 * level)
+            assert await after_a_pause(writer) == []
 
 
 async def test_a_write_is_echoed_however_long_ago_another_was_sent_and_then_echoes_end(machine):
@@ -184,10 +197,69 @@ async def test_a_write_is_echoed_however_long_ago_another_was_sent_and_then_echo
         assert not host.is_awake(Lamp, "a")
         writer.send(write(2))
         writer.send(write(3))
-        assert await writer.frames() == [write(1), write(2), write(3)]
+        assert await after_a_pause(writer) == [write(1), write(3)]
         await trio.sleep(crossings.ANSWER_DOUBT)
         writer.send(write(4))
+        await trio.sleep(crossings.MAX_PAUSE * 2)
         assert await writer.frames() == []
+
+
+@pytest.mark.parametrize("first", [2, -1, CAP + 1], ids=["in doubt", "refused", "changed"])
+async def test_a_lone_tab_that_types_fast_is_never_set_back(machine, first):
+    async with hosting(machine, Lamp) as host:
+        await host.get(Lamp, "a").set(1)
+        tab = Tab(host, StockClient(), URL)
+        await tab.connect()
+        while await tab.deliver_down():
+            pass
+        for level in [first, *range(3, 60), 59]:
+            tab.client.set_state({"level": level})
+            while await tab.deliver_down():  # What was sent for the key before crosses this one.
+                assert tab.client.state == {"level": level}
+            await tab.deliver_up()
+            await trio.sleep(0.8)
+        assert await after_a_pause(tab.peer) == [write(59)]
+
+
+async def test_a_lone_tab_that_keeps_pausing_is_soon_left_alone(machine):
+    async with hosting(machine, Lamp) as host:
+        writer = await host.client(URL)
+        await host.get(Lamp, "a").set(1)
+        for level in range(2, 50):
+            writer.send(write(level))
+            await trio.sleep(5)
+        assert await writer.frames() == [write(1), write(2), write(3), write(4)]
+        await host.get(Lamp, "a").set(1)
+        writer.send(write(2))
+        assert await after_a_pause(writer) == [write(1), write(2)]
+
+
+async def test_an_owed_answer_outlasts_hibernation_but_not_a_later_state(machine):
+    async with hosting(machine, Lamp) as host:
+        writer = await host.client(URL)
+        writer.send(write(CAP + 1))
+        await settle()
+        await host.end(Lamp, "a", "hibernate")
+        assert await after_a_pause(writer) == [write(CAP)]
+        writer.send(write(CAP + 1))
+        await settle()
+        await host.get(Lamp, "a").set(1)
+        await trio.sleep(crossings.MAX_PAUSE)
+        assert await writer.frames() == [write(1)]
+
+
+def test_a_simulated_client_shows_the_stored_state_without_a_wait():
+    async def scenario(sim):
+        tabs = [await sim.connect(Lamp, "a") for _ in range(2)]
+        async with trio.open_nursery() as nursery:
+            for level in range(1, 7):
+                nursery.start_soon(tabs[level % 2].set_state, {"level": level})
+        assert [tab.state for tab in tabs] == [await sim.get(Lamp, "a").stored()] * 2
+        for level in (CAP + 1, -1):
+            await tabs[0].set_state({"level": level})
+            assert tabs[0].state == {"level": CAP}
+
+    simulate(App(Lamp), scenario)
 
 
 async def test_a_client_that_numbers_its_writes_gets_one_echo(machine):
@@ -204,7 +276,7 @@ async def test_writing_back_the_state_that_came_is_not_echoed(machine):
         writer = await host.client(URL)
         await host.get(Lamp, "a").set(1)
         writer.send(write(1))
-        assert await writer.frames() == [write(1)]
+        assert await after_a_pause(writer) == [write(1)]
 
 
 @pytest.mark.parametrize("query", ["", "?slow"])
@@ -214,7 +286,7 @@ async def test_a_write_made_offline_is_echoed_after_a_restart(machine, query):
     async with hosting(machine, Lamp) as host:
         writer = await host.connect(URL + query)
         writer.send(write(2))
-        assert await writer.frames("cf_agent_state") == [write(1), write(2)]
+        assert await after_a_pause(writer, "cf_agent_state") == [write(1), write(2)]
 
 
 async def test_a_client_that_gets_no_state_learns_none_from_a_refused_or_changed_write(machine):
@@ -222,7 +294,7 @@ async def test_a_client_that_gets_no_state_learns_none_from_a_refused_or_changed
         quiet = await host.client(f"{URL}?quiet")
         quiet.send(write(-1))
         quiet.send(write(CAP + 1))
-        assert [frame["type"] for frame in await quiet.frames()] == ["cf_agent_state_error"]
+        assert [frame["type"] for frame in await after_a_pause(quiet)] == ["cf_agent_state_error"]
 
 
 async def test_a_write_that_its_type_changes_is_echoed_but_not_one_in_another_order(machine):
@@ -237,7 +309,7 @@ async def test_a_write_that_its_type_changes_is_echoed_but_not_one_in_another_or
         writer = await host.client("/agents/map/a")
         writer.send({"type": "cf_agent_state", "state": {"y": 1, "x": 2}})
         writer.send({"type": "cf_agent_state", "state": {"y": 3, "z": 4}})
-        assert [frame["state"] for frame in await writer.frames()] == [{"x": 0, "y": 3}]
+        assert [frame["state"] for frame in await after_a_pause(writer)] == [{"x": 0, "y": 3}]
 
 
 async def test_our_client_forgets_a_lost_write_to_an_agent_with_no_state(machine):

@@ -99,8 +99,7 @@ async def test_an_invalid_update_is_rejected_and_changes_nothing(machine, state)
         writer, watcher = await host.client(URL), await host.client(URL)
         writer.send({"type": "cf_agent_state", "state": state})
         assert await writer.frames() == [
-            {"type": "cf_agent_state_error", "error": "State update rejected"},
-            state_frame(0),
+            {"type": "cf_agent_state_error", "error": "State update rejected"}
         ]
         assert await watcher.frames() == []
         assert await writer.call("get") == 0

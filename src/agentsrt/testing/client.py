@@ -42,6 +42,8 @@ class SimClient:
         self._is_wanted = True
         self._changed = trio.Event()
         self._state_is_its_own = False
+        self._write_count = 0
+        self._last_written: Any = None
         self.state: Any = None
         """The last state that it was sent, or set."""
         self.received: list[str | bytes] = []
@@ -71,10 +73,12 @@ class SimClient:
 
     @any_library
     async def set_state(self, state: object) -> None:
-        text = wire.to_json({"type": wire.STATE, "state": state}, to_load=True)
+        frame = wire.from_json(wire.to_json({"type": wire.STATE, "state": state}, to_load=True))
         link = await self._connected()
-        self.state, self._state_is_its_own = wire.from_json(text)["state"], True
-        link.post(text)
+        self._write_count += 1  # A numbered write is answered without a wait.
+        self.state = self._last_written = frame["state"]
+        self._state_is_its_own = True
+        link.post(wire.to_json(frame | {"write": self._write_count}))
         await self._stage.quiesce()
 
     @any_library
@@ -173,7 +177,8 @@ class SimClient:
         if len(self.received) < MAX_FRAMES_KEPT:
             self.received.append(message)
         if frame is not None and frame["type"] == wire.STATE:
-            self.state, self._state_is_its_own = frame.get("state"), False
+            self._state_is_its_own = frame.get("write") not in (None, self._write_count)
+            self.state = self._last_written if self._state_is_its_own else frame.get("state")
         elif frame is not None and frame["type"] == wire.RPC and frame.get("id") in self._calls:
             reply, on_chunk = self._calls[frame["id"]]
             if not frame["success"]:

@@ -63,10 +63,6 @@ CLASSES = (Plain, Mixed, Hidden, SignedIn, Admitting)
 APP = App(*CLASSES, trust_clients=False)
 
 
-def rejected(stored):
-    return [REJECTED, {"type": "cf_agent_state", "state": {"n": stored}}]
-
-
 async def replace_state(client, n):
     client.send({"type": "cf_agent_state", "state": {"n": n}})
     return await client.frames()
@@ -76,9 +72,10 @@ async def replace_state(client, n):
 async def test_state_that_nothing_validates_is_the_servers_alone(machine, url_class, caplog):
     async with hosting(machine, APP) as host:
         client = await host.client(f"/agents/{url_class}/a")
-        assert await replace_state(client, 5) == rejected(0)
+        assert await replace_state(client, 5) == [REJECTED]
         await trio.sleep(30)  # It hibernates.
-        assert await replace_state(client, 5) == rejected(0)
+        assert await client.frames() == [{"type": "cf_agent_state", "state": {"n": 0}}]
+        assert await replace_state(client, 5) == [REJECTED]
         assert await client.call("read") == 0
         await client.call("write", 7)
         assert await client.call("read") == 7
@@ -89,13 +86,13 @@ async def test_a_mixins_validation_lets_clients_change_the_state(machine):
     async with hosting(machine, APP) as host:
         client = await host.client("/agents/mixed/a")
         assert await replace_state(client, 5) == []
-        assert await replace_state(client, -1) == rejected(5)
+        assert await replace_state(client, -1) == [REJECTED]
         assert await client.call("read") == 5
 
 
 async def test_a_code_update_brings_its_own_setting(machine):
     async with hosting(machine, App(*CLASSES)) as host:
-        for app, answer in ((APP, rejected(0)), (App(*CLASSES), [])):
+        for app, answer in ((APP, [REJECTED]), (App(*CLASSES), [])):
             host.update_code(app)
             assert await replace_state(await host.client("/agents/plain/a"), 5) == answer
 
@@ -105,7 +102,7 @@ async def test_many_refusals_on_many_agents_make_one_line_a_minute(machine, capl
         for name in range(10):
             client = await host.client(f"/agents/plain/{name}")
             for _ in range(5):
-                assert await replace_state(client, 5) == rejected(0)
+                assert await replace_state(client, 5) == [REJECTED]
         assert len(caplog.records) == 1
         await trio.sleep(QUIET_PERIOD)
         await replace_state(client, 5)

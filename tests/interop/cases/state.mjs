@@ -79,13 +79,12 @@ export default {
     await eventually(() => assert.deepEqual(tabs.map((tab) => tab.agent.state), [state, state]));
   },
 
-  async "a refused write is taken back"({ agent, assert }) {
+  async "a refused write is taken back"({ agent, assert, eventually }) {
     const counter = agent("Counter");
     for (const [query, count] of [[{}, -1], [{ readonly: "1" }, 5]]) {
       const client = await counter.client({ query });
       client.setState({ count });
-      await client.stub.echo(0);
-      assert.deepEqual(client.state, { count: 0 });
+      await eventually(() => assert.deepEqual(client.state, { count: 0 }));
     }
   },
 
@@ -101,7 +100,8 @@ export default {
       client.reconnect();
       await until("the client to reconnect", () => client.identified);
       await client.stub.echo(0);
-      assert.deepEqual([client.state, (await counter.client()).state], [{ count }, { count }]);
+      await kit.eventually(() => assert.deepEqual(client.state, { count }));
+      assert.deepEqual((await counter.client()).state, { count });
     }
   },
 
@@ -117,10 +117,24 @@ export default {
           else if (step < 9) await (step < 7 ? line.up() : line.down());
           else await server.stub.increment(1);
         }
-        await comeToRest(lines);
-        await server.stub.echo(0);
-        kit.assert.deepEqual([seed, stock.state, ours.state], [seed, server.state, server.state]);
+        await kit.eventually(async () => {
+          await comeToRest(lines);
+          await server.stub.echo(0);
+          kit.assert.deepEqual([seed, stock.state, ours.state], [seed, server.state, server.state]);
+        });
       });
+    }
+  },
+
+  async "a lone tab that types fast is never set back"({ agent, assert }) {
+    const client = await agent("Counter").client();
+    await client.stub.increment(1);
+    const line = hold(client, client.wire.socket);
+    for (let count = 2; count < 20; count++) {
+      client.setState({ count });
+      await line.down();
+      assert.deepEqual(client.state, { count });
+      await line.up();
     }
   },
 
