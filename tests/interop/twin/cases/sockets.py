@@ -334,7 +334,8 @@ async def a_tag_picks_its_sockets(c):
 
 @differs(
     "Durable Objects list sockets newest first, or oldest first when given a tag. Here the oldest"
-    " is always first.",
+    " is always first, "
+    "because programs written for agentsrt may rely on that order.",
     workerd=[["3", "2", "1"], ["1", "2", "3"]],
     ours=[["1", "2", "3"], ["1", "2", "3"]],
 )
@@ -455,7 +456,8 @@ async def close_codes_of_the_protocol(c):
 
 @differs(
     "Durable Objects send a close code that the WebSocket standard has not assigned, such as "
-    "2000. Here that raises `ValueError`, because clients may treat it as a protocol error.",
+    "2000. Here that raises `ValueError`, because a client takes such a code for a protocol "
+    "error, and never learns the code or the reason.",
     workerd=["ok"],
     ours=["error"],
 )
@@ -467,7 +469,7 @@ async def a_close_code_that_is_not_assigned(c):
 
 @differs(
     "On Durable Objects `close()` sends no code, which a client reports as 1005. Here it sends "
-    "1000, the code of a normal close.",
+    "1000, the code of a normal close, which existing clients may check for.",
     workerd=["no code"],
     ours=[1000, ""],
 )
@@ -659,8 +661,8 @@ async def an_abort_drops_every_socket_and_runs_no_close_handler(c):
 
 
 @differs(
-    "Durable Objects lose the auto-response at a reset. Here it is stored, so that setting it "
-    "once is enough.",
+    "Durable Objects lose the auto-response at a reset. Here it is stored, because programs "
+    "written for agentsrt may set it only once.",
     workerd=[None, "ping"],
     ours=[["ping", "pong"], "pong"],
 )
