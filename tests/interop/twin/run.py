@@ -2,11 +2,12 @@
 
 import argparse
 import signal
+import ssl
 import sys
 import tempfile
 import traceback
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from random import Random
 
@@ -21,7 +22,11 @@ from interop.twin.subjects import cases_of, subjects
 
 SIDES = {"workerd": servers.workerd, "ours": servers.ours}
 START_TIMEOUT = 120
+CASE_SPACING = 0.04
+"""Seconds between the starts of two cases. In a burst, each would wait long between its steps."""
 LOG_TAIL = 4000
+UNUSED_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+"""Spares each client the loading of certificates."""
 
 
 def parse_options():
@@ -49,11 +54,12 @@ def choose(only):
 
 
 class Run:
-    def __init__(self, options, http, folder):
+    def __init__(self, options, starting, folder):
         self.tally = Counter()
         self._options = options
-        self._http = http
+        self._starting = set(starting)
         self._folder = folder
+        self._turn = trio.Lock()
 
     async def subject(self, subject, names):
         folders = {side: self._folder / subject / side for side in SIDES}
@@ -65,9 +71,14 @@ class Run:
                 }
                 with trio.fail_after(START_TIMEOUT):
                     ports = {side: await _port_of(*started[side]) for side in SIDES}
-                    twins = await Remote(self._http, ports["workerd"]).ask("cases")
+                    async with _remote(ports["workerd"]) as remote:
+                        twins = await remote.ask("cases")
+                # Servers that are starting could starve a case until its actor hibernates.
+                self._starting.discard(subject)
+                await until(lambda: not self._starting)
                 await self._cases(subject, names, twins, ports)
         except (OSError, ServerCrashError, httpx2.TransportError, trio.TooSlowError) as error:
+            self._starting.discard(subject)
             self._report("failed", subject, [f"a server did not start: {error!r}"])
             _print_logs(subject, folders, LOG_TAIL)
         else:
@@ -87,6 +98,8 @@ class Run:
                     self._report("failed", f"{subject}:{name}", [missing])
 
     async def _case(self, subject, name, case, ports):
+        async with self._turn:
+            await trio.sleep(CASE_SPACING)
         options, lines = self._options, []
         verdict = "agree" if case.difference is None else "differ on purpose"
         count = (options.seeds or case.seeds) if case.make_input else 1
@@ -94,7 +107,7 @@ class Run:
             given, seen = case.make_input and case.make_input(Random(seed)), {}
             async with trio.open_nursery() as nursery:
                 for side, port in ports.items():
-                    remote = Remote(self._http, port, f"{name}.{seed}", given)
+                    remote = _remote(port, f"{name}.{seed}", given)
                     nursery.start_soon(self._observe, remote, name, case, seen, side)
             fault = fault_in(seen["workerd"], seen["ours"], case.difference)
             if case.make_input and (fault or options.show):
@@ -106,12 +119,13 @@ class Run:
                 break
         self._report(verdict, f"{subject}:{name}", lines)
 
-    async def _observe(self, remote, name, case, seen, side):
+    async def _observe(self, opening, name, case, seen, side):
         seen[side] = Crash(f"No answer in {self._options.timeout} seconds.")
         with trio.move_on_after(self._options.timeout):
             try:
-                work = case.program(remote) if case.is_client else remote.ask("case", case=name)
-                seen[side] = plain(await work)
+                async with opening as remote:
+                    work = case.program(remote) if case.is_client else remote.ask("case", case=name)
+                    seen[side] = plain(await work)
             except ServerCrashError as error:
                 seen[side] = Crash(str(error))
             except Exception:
@@ -121,6 +135,15 @@ class Run:
         self.tally[verdict] += 1
         if lines:
             print(f"{verdict.upper()} {label}", *lines, sep="\n    ", flush=True)
+
+
+@asynccontextmanager
+async def _remote(port, prefix="", given=None):
+    """With a client of its own, since one pool is slow when it holds hundreds of connections."""
+    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
+    options = {"timeout": None, "limits": limits, "trust_env": False, "verify": UNUSED_TLS}
+    async with httpx2.AsyncClient(**options) as http:
+        yield Remote(http, port, prefix, given)
 
 
 async def _port_of(process, port):
@@ -150,16 +173,14 @@ async def _exit_when_terminated():
 
 async def main(options):
     chosen = choose(options.only)
-    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
     with tempfile.TemporaryDirectory(prefix="twin-") as folder:
-        async with httpx2.AsyncClient(timeout=None, limits=limits, trust_env=False) as http:
-            run = Run(options, http, Path(folder))
-            async with trio.open_nursery() as watching:
-                watching.start_soon(_exit_when_terminated)
-                async with trio.open_nursery() as nursery:
-                    for subject, names in chosen.items():
-                        nursery.start_soon(run.subject, subject, names)
-                watching.cancel_scope.cancel()
+        run = Run(options, chosen, Path(folder))
+        async with trio.open_nursery() as watching:
+            watching.start_soon(_exit_when_terminated)
+            async with trio.open_nursery() as nursery:
+                for subject, names in chosen.items():
+                    nursery.start_soon(run.subject, subject, names)
+            watching.cancel_scope.cancel()
     verdicts = ("agree", "differ on purpose", "failed")
     print(", ".join(f"{run.tally[verdict]} {verdict}" for verdict in verdicts))
     return 1 if run.tally["failed"] else 0

@@ -170,7 +170,8 @@ async def one_in_fetch_reaches_the_stub(t):
 @client
 async def one_in_fetch_is_a_500(c):
     response = await c.http.get(c.url(Thrower))
-    return [response.status_code, "wrong type" in response.text, await c.call(Thrower, "read")]
+    _, stored = await c.call(Thrower, "read")
+    return [response.status_code, "wrong type" in response.text, stored]
 
 
 @differs(

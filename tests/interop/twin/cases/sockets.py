@@ -428,8 +428,9 @@ async def a_client_that_vanishes_gives_1006(c):
 
 @client
 async def the_actors_close_reaches_the_client_and_then_its_own_handler(c):
-    async with deaf_client(c) as stream:
-        await c.call(Room, "close", 4000, "as asked")
+    async with deaf_client(c) as stream, trio.open_nursery() as nursery:
+        # We wait only 2 seconds for the client's answer, so it must not wait for the call's.
+        nursery.start_soon(c.call, Room, "close", 4000, "as asked")
         sent = bytes(await stream.receive_some())
         await stream.send_all(CLOSE_4000)
         return [sent, (await first_noted(c, "close"))[:2]]
@@ -657,7 +658,9 @@ async def an_abort_drops_every_socket_and_runs_no_close_handler(c):
     async with join(c) as one, join(c) as other:
         await one.send_message("abort")
         codes = [(await rest_of(each))[0] for each in (one, other)]
-    return [codes, await c.call(Room, "tags", None), await c.notes(Room)]
+    tags, log = await c.call(Room, "tags", None), await c.notes(Room)
+    # On a busy machine, the actor may have hibernated between the two joins.
+    return [codes, tags, log[log.index(["message", "abort"]) :]]
 
 
 @differs(
