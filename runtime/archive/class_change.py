@@ -118,7 +118,8 @@ class ClassChange:
             else each
             for each in pending
         ]
-        records.facet_deletions.set(renamed or None)
+        if renamed != pending:
+            records.facet_deletions.set(renamed)
 
 
 def _nearest(name: str, names: list[str]) -> str | None:

@@ -6,6 +6,7 @@ finds that record erases what there is and starts again.
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Generator
 from contextlib import closing, suppress
 from enum import Enum, auto
@@ -19,6 +20,7 @@ from agentsrt.runtime.backend.interface import AT_ONCE, Lease
 from agentsrt.runtime.diagnostics.inspection import look
 from agentsrt.runtime.errors import ResetError, StorageFailureError
 from agentsrt.runtime.identity import ActorId
+from agentsrt.runtime.storage.guard import PAGE_BYTES
 
 if TYPE_CHECKING:
     from agentsrt.runtime.node import Node
@@ -96,6 +98,8 @@ async def _fill(lease: Lease, node: Node, source: ActorId) -> None:
 
     def copy_from(connection: apsw.Connection) -> Generator[None, None, None]:
         nonlocal let_go
+        if not lease.has_room_for(size := connection.pragma("page_count") * PAGE_BYTES):
+            raise OSError(errno.ENOSPC, f"The disk has no room for {size:,} more bytes.")
         let_go = mine = trio.Event()
         try:
             with closing(lease.connection.backup("main", connection, "main")) as backup:

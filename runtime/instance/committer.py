@@ -6,6 +6,7 @@ the next one, so a busy actor pays for far fewer syncs than it has writers.
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ from agentsrt.runtime.errors import (
     UnreadableStorageError,
     caused_by,
 )
+from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.eraser import Eraser
 from agentsrt.runtime.storage.database import Database
 from agentsrt.runtime.storage.placeholder import Placeholder
@@ -53,6 +55,7 @@ class Committer:
         self._deletions_done = 0
         self._held_for_deletions: deque[tuple[int, int]] = deque()
         """How many must be done before which transaction's output may leave."""
+        self._stalled: list[FacetDeletion] = []
         self._new_deletions: list[FacetDeletion] = []
         self._was_wiped = False
         self._forget_alarm = False
@@ -101,7 +104,7 @@ class Committer:
                     self.readers.deliver()
                     await trio.lowlevel.checkpoint()
                 elif self._instance.end_reason is None:
-                    await self.nudge.wait()
+                    await self._wait_for_work()
                     if self._instance.tasks.background:
                         # The writer may have just started one, whose first writes can then
                         # share this sync rather than wait for a second.
@@ -138,6 +141,15 @@ class Committer:
             await instance.family.remove()
         return wake_at
 
+    async def _wait_for_work(self) -> None:
+        instance = self._instance
+        if (retry_at := instance.family.stalled.retry_at) == math.inf:
+            await self.nudge.wait()
+        elif instance.node.world.now() < retry_at:
+            await self.nudge.wait(instance.node.world.time_until(retry_at))
+        else:
+            self.database.expect_commit()
+
     def _has_nothing_to_keep(self) -> bool:
         """Open sockets are not stored, and their next frame makes the file again."""
         if self._records.auto_response.get() is not None and not self._was_wiped:
@@ -173,10 +185,7 @@ class Committer:
             self._records.data_version.set(self.version_to_stamp)
             self.version_to_stamp = None
         transaction = instance.output.latest
-        deletions = [*(self._records.facet_deletions.get() or ()), *self._new_deletions]
-        if self._new_deletions:
-            self._records.facet_deletions.set(deletions)
-            self._new_deletions.clear()
+        deletions, closed = self._list_deletions()
         self._eraser.before_commit()
         self.database.commit()
         if self.readers.waiting:  # An actor that never stops writing must not starve them.
@@ -190,6 +199,7 @@ class Committer:
             return
         if self.readers.waiting:
             self.readers.deliver()
+        instance.family.close_only(closed)
         instance.family.hold_still([*deletions, *self._new_deletions])
         held = self._held_for_deletions
         if not deletions:
@@ -201,9 +211,26 @@ class Committer:
         while held and held[0][0] <= self._deletions_done:
             instance.output.durable_through(held.popleft()[1])
         held.append((self._deletions_done + len(deletions), transaction))
-        if not await self._erase_facets(deletions):
+        if not await self._erase_facets(deletions) and instance.end_reason is not None:
             # A stop cut a clone short. The next instance does it before anyone can look.
             instance.output.durable_through(transaction)
+
+    def _list_deletions(self) -> tuple[list[FacetDeletion], dict[ActorId, Exception]]:
+        """Returns those to carry out, and the facets of the stalled ones, which are listed last."""
+        instance, listed = self._instance, self._records.facet_deletions.get() or []
+        if not listed and not self._new_deletions:
+            return [], {}
+        changes = [*listed, *self._new_deletions]
+        ready, closed, stalled = instance.family.stalled.sort_out(
+            changes, instance.node.world.now()
+        )
+        if stalled != self._stalled:
+            self._stalled = stalled
+            self._held_for_deletions.clear()  # They were counted in another order.
+        if [*ready, *stalled] != listed:
+            self._records.facet_deletions.set([*ready, *stalled])
+        self._new_deletions.clear()
+        return ready, closed
 
     async def _erase_facets(self, deletions: list[FacetDeletion]) -> int:
         if done := await self._instance.family.carry_out(deletions):
@@ -213,10 +240,14 @@ class Committer:
         return done
 
     def _wake_time(self) -> float | None:
-        if self._records.facet_deletions.get() or self._new_deletions:
+        listed = self._records.facet_deletions.get() or []
+        if listed != self._stalled or self._new_deletions:
             return AT_ONCE
         alarm = self._records.alarm.get()
-        return self._instance.alarm.wake_time(alarm) if alarm else None
+        wake_at = self._instance.alarm.wake_time(alarm) if alarm else None
+        if not listed:
+            return wake_at
+        return min(self._instance.family.stalled.retry_at, math.inf if wake_at is None else wake_at)
 
     def _on_first_write(self) -> None:
         self._instance.output.transaction_began()

@@ -7,6 +7,7 @@ short. Until a clone is struck off that record, no code runs in its source or it
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar, cast
 from weakref import WeakValueDictionary
@@ -15,10 +16,12 @@ import trio
 
 from agentsrt.runtime.actor import Actor, stored_name
 from agentsrt.runtime.calls.stubs import Generation, Route, Stub
-from agentsrt.runtime.errors import AbortedError, FacetDeletedError, LimitError
+from agentsrt.runtime.diagnostics.logs import log
+from agentsrt.runtime.errors import AbortedError, FacetDeletedError, LimitError, again
 from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.instance.cloning import copy_family
 from agentsrt.runtime.instance.endings import EndReason
+from agentsrt.runtime.instance.stalled_clones import StalledClones, may_last
 from agentsrt.runtime.sockets import GOING_AWAY
 from agentsrt.runtime.storage.records import FacetDeletion
 
@@ -83,6 +86,8 @@ class Family:
         self._held_still: dict[ActorId, list[Callable[[], None]]] = {}
         """The facets of unfinished clones, each with what lets its family's instances go on."""
         self._copying = trio.CancelScope()
+        self.stalled = StalledClones(instance.id)
+        self._closed: dict[ActorId, Exception] = {}
 
     @property
     def is_cloning(self) -> bool:
@@ -155,6 +160,20 @@ class Family:
                 resume()
             self._instance.idle.note_change()
 
+    def close_only(self, facets: dict[ActorId, Exception]) -> None:
+        """Have these refuse to open, each with its error."""
+        self._closed = facets
+        for facet, error in facets.items():
+            for cell in self._cells(facet):
+                for awake in (each.live_instance for each in cell.family()):
+                    if awake is not None and awake.has_storage:
+                        awake.committer.failed = True  # Or a due alarm wakes it again at once.
+                cell.end(EndReason(error))
+
+    def check_open(self, facet: ActorId) -> None:
+        if (error := self._closed.get(facet)) is not None:
+            raise again(error)
+
     async def carry_out(self, deletions: list[FacetDeletion]) -> int:
         """Returns how many are done. It stops after a clone, which has to be struck off next.
 
@@ -165,7 +184,13 @@ class Family:
             facet = ActorId(*deletion.facet, instance.id) if deletion.facet else None
             if facet is not None and deletion.source is not None:
                 source = ActorId(facet.class_name, deletion.source, instance.id)
-                return done + await self._replace(facet, source)
+                try:
+                    return done + await self._replace(facet, source)
+                except Exception as error:
+                    if instance.end_reason is not None or not may_last(error):
+                        raise
+                    self._stall(deletion, error)
+                    return done
             await self._clear_out(facet, deletion.close_reason or "", FacetDeletedError())
             await instance.node.backend.delete(facet or instance.id, facets_only=facet is None)
         return len(deletions)
@@ -187,6 +212,12 @@ class Family:
         is_in_use = cell.sockets or cell.children or cell.instance is not instance
         if node.router is not None and instance.id.parent is None and not is_in_use:
             await node.router.disown(instance.id)
+
+    def _stall(self, clone: FacetDeletion, cause: Exception) -> None:
+        instance = self._instance
+        error = self.stalled.note_failure(clone, cause, instance.node.world.now())
+        log(logging.ERROR, "facets:clone_failed", actor=str(instance.id), reason=str(error))
+        instance.committer.database.expect_commit()  # The next round carries on without it.
 
     def _hold_still(self, facet: ActorId) -> None:
         if facet not in self._held_still:
@@ -216,6 +247,11 @@ class Family:
                     await node.backend.delete(target)
                 await copy_family(node, source, target)
                 return True
+            except Exception as error:
+                if may_last(error):  # Half a copy could keep the disk full for every actor.
+                    with trio.CancelScope(shield=True):
+                        await node.backend.delete(target)
+                raise
             finally:
                 cell.look = None
                 over.set()

@@ -189,6 +189,7 @@ class Instance:
             with self._waiting_to_open:
                 if self.parent is not None:
                     await self.parent.opened.wait()
+                    self.parent.family.check_open(self.id)
                 self.node.class_named(self.id.class_name)
                 await self.node.capacity.take(self)
             if self.end_reason is None and await self._open_storage():

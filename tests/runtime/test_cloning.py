@@ -8,12 +8,12 @@ import msgspec
 import pytest
 import trio
 
-from agentsrt.runtime.errors import AgentsrtError, UnreadableStorageError
+from agentsrt.runtime.errors import AgentsrtError
 from agentsrt.runtime.instance.endings import Ending
 from agentsrt.runtime.storage.records import FacetDeletion
 from support.clones import Branch, check_clone, clone_a_family, contents, facet, fill, swap
-from support.machine import Machine, Peer, settle
-from support.probe import file_of, id_of, inside, real_node, start
+from support.machine import Machine, Peer
+from support.probe import id_of, inside, real_node, start
 
 
 async def test_a_clone_on_a_real_disk_outlasts_a_restart(tmp_path):
@@ -106,19 +106,6 @@ async def test_a_source_that_is_cloning_its_own_facets_finishes_that_first(machi
         assert await inside(node.get(Branch, "root"), script) == SWAPPED
 
 
-async def test_a_source_that_has_lost_its_file_is_named_and_not_taken_for_empty(machine):
-    async with machine.run(Branch) as node:
-        await inside(root := node.get(Branch, "root"), fill)
-        name = await inside(root, lambda ctx: file_of(facet(ctx, "a")))
-        await trio.sleep(100)
-        lost = machine.drive.files.pop(name)
-        with pytest.raises(UnreadableStorageError, match="Branch/root/Branch/a has lost data"):
-            await inside(root, lambda ctx: ctx.facets.clone(Branch, "a", "b"))
-        machine.drive.files[name] = lost
-        await settle()
-        assert await node.get(Branch, "root").below(["b"], "read", "n") == "a"
-
-
 def test_an_earlier_release_cannot_take_a_clones_record_for_a_deletion():
     class Earlier(msgspec.Struct):
         facet: tuple[str, str] | None
@@ -168,7 +155,7 @@ async def strike_a_swap(fault, moment):
         *[("stop", 43), ("kill", 47)],
         *(
             pytest.param(*each, marks=pytest.mark.exhaustive)
-            for each in [("power", 1), ("reset", 3)]
+            for each in [("power", 3), ("reset", 5)]
         ),
     ],
 )
