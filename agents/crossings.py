@@ -26,6 +26,9 @@ ANSWER_DOUBT = 30
 FIRST_PAUSE = 1
 MAX_PAUSE = 30
 """Seconds without a write. Every answer may cross the next key, so each of a run waits longer."""
+RACE_WINDOW = 1
+RACE_PAUSE = 0.1
+"""Seconds. A write this soon after another's has most likely crossed it, and is shown wrongly."""
 MAX_REMEMBERED_CLIENTS = 10_000
 
 _greeted: WeakKeyDictionary[Node, dict[int, None]] = WeakKeyDictionary()
@@ -40,8 +43,9 @@ def is_owed_an_answer(connection: Connection) -> bool:
 
 
 def sent_anothers_write(connections: list[Connection]) -> None:
+    raced_until = trio.current_time() + RACE_WINDOW
     for socket in map(socket_under, connections):
-        socket.in_doubt_until = inf
+        socket.in_doubt_until, socket.raced_until = inf, raced_until
         if socket.owed_answer is not None:
             _withdraw_answer(socket)
 
@@ -69,6 +73,8 @@ def answer_after_pause(
     if is_refusal or not (follows_an_answer or is_owed_an_answer(connection)):
         socket.answer_count = 0
     pause = min(FIRST_PAUSE * 2**socket.answer_count, MAX_PAUSE)
+    if is_race := trio.current_time() < socket.raced_until:
+        pause, socket.raced_until = RACE_PAUSE, -inf
 
     async def answer() -> None:
         with wait:
@@ -76,7 +82,7 @@ def answer_after_pause(
         if socket.owed_answer is wait:
             socket.owed_answer = None
             socket.in_doubt_until = trio.current_time() + ANSWER_DOUBT
-            socket.answer_count += pause < MAX_PAUSE
+            socket.answer_count += pause < MAX_PAUSE and not is_race
             node.check_lease()
             socket.send(frame)
 

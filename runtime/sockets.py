@@ -72,6 +72,8 @@ class Socket:
     auto_responded_at: float | None = None
     in_doubt_until = -inf
     """For the agents layer: until when a write of state from the peer may have crossed ours."""
+    raced_until = -inf
+    """Until when it most likely has."""
     owed_answer: trio.CancelScope | None = None
     """The wait of the state that it will be sent when such writes pause."""
     answer_count = 0

@@ -221,10 +221,20 @@ async def test_a_lone_tab_that_types_fast_is_never_set_back(machine, first):
         assert await after_a_pause(tab.peer) == [write(59)]
 
 
+async def test_a_write_that_races_another_is_answered_without_a_long_pause(machine):
+    async with hosting(machine, Lamp) as host:
+        writer = await host.client(URL)
+        await host.get(Lamp, "a").set(1)
+        writer.send(write(2))
+        await trio.sleep(0.2)
+        assert await writer.frames() == [write(1), write(2)]
+
+
 async def test_a_lone_tab_that_keeps_pausing_is_soon_left_alone(machine):
     async with hosting(machine, Lamp) as host:
         writer = await host.client(URL)
         await host.get(Lamp, "a").set(1)
+        await trio.sleep(crossings.RACE_WINDOW)
         for level in range(2, 50):
             writer.send(write(level))
             await trio.sleep(5)
