@@ -49,13 +49,14 @@ const tools = {
   async locate({ mode }, { signal }) {
     toolRuns += 1;
     if (mode === "fail") throw new Error("No signal");
+    if (mode === "huge") return "x".repeat(2 ** 20);
     if (mode === "hang") await new Promise((resolve) => (signal.onabort = window.finish = resolve));
     return "Lisbon";
   },
 };
 if (query.has("agent")) {
   const versions = (id) => connection.call("versions", id);
-  start(query.get("agent"), { tools, cacheKey: query.get("user") }, {
+  start(query.get("agent"), { tools, cacheKey: query.get("user"), paged: query.has("paged") }, {
     suggestions: ["say Hello", "think about it"],
     versions: query.get("agent").includes("thinker") ? versions : undefined,
   });
@@ -204,18 +205,12 @@ def constant(path, response):
     return Route(path, answer)
 
 
-app = App(
-    Plain,
-    Thinker,
-    Counter,
-    Blank,
-    routes=[
-        browser_client(),
-        constant(
-            "/", HTMLResponse(PAGE, headers={"content-security-policy": "default-src 'self'"})
-        ),
-        constant("/page.js", Response(SCRIPT, media_type="text/javascript")),
-        constant("/page.css", Response("main { height: 100dvh }", media_type="text/css")),
-        constant("/favicon.ico", Response(status_code=204)),
-    ],
-)
+ROUTES = [
+    browser_client(),
+    constant("/", HTMLResponse(PAGE, headers={"content-security-policy": "default-src 'self'"})),
+    constant("/page.js", Response(SCRIPT, media_type="text/javascript")),
+    constant("/page.css", Response("main { height: 100dvh }", media_type="text/css")),
+    constant("/favicon.ico", Response(status_code=204)),
+]
+
+app = App(Plain, Thinker, Counter, Blank, routes=ROUTES)

@@ -15,9 +15,10 @@ APP = Path(__file__).with_name("client_app.py")
 
 
 class Site:
-    def __init__(self, folder):
+    def __init__(self, folder, app=APP):
         self.folder = folder
-        self.server = Server(folder, APP)
+        self._app = app
+        self.server = Server(folder, app)
         self.port = self.server.port
         self.url = f"http://127.0.0.1:{self.port}"
 
@@ -26,7 +27,7 @@ class Site:
         self.server = None
 
     def restart(self):
-        self.server = Server(self.folder, APP, "--port", self.port)
+        self.server = Server(self.folder, self._app, "--port", self.port)
         assert self.server.port == self.port
 
     def open_gate(self, number=1):

@@ -56,7 +56,7 @@ export function conversation({ user, about }, { create }) {
   function open(id) {
     close();
     const connection = new AgentConnection(`/chat/sub/my-assistant/${encodeURIComponent(id)}`);
-    const chat = new Chat(connection, { tools: BROWSER_TOOLS, cacheKey: String(user.id) });
+    const chat = new Chat(connection, { tools: BROWSER_TOOLS, cacheKey: String(user.id), paged: true });
     const view = mountChat(stage, chat, {
       placeholder: "Message the assistant",
       empty: welcome(!about.models.fast),

@@ -7,6 +7,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from agentsrt.agents import paths
+from agentsrt.agents.chat.browser import media
 from agentsrt.agents.chat.browser.protocol import HISTORY_SEGMENT
 from agentsrt.agents.hosting import Runtime, node_of
 from agentsrt.console import actions, owners, pages, questions
@@ -130,10 +131,11 @@ class Routes:
         return response
 
     async def _enter(self, request: Request, rest: list[str]) -> Response:
-        """Only what the browser client needs: a socket, and a chat's history."""
+        """Only what the browser client needs: a socket, and a chat's history and media."""
         socket = socket_of(request)
+        is_for_chat = rest == [HISTORY_SEGMENT] or _names_media(rest)
         try:
-            if request.method != "GET" or rest != ([] if socket else [HISTORY_SEGMENT]):
+            if request.method != "GET" or not (rest == [] if socket else is_for_chat):
                 raise ConsoleError("The console opens a socket to an agent, and no more.", 404)
             if socket is None and not self._guard.is_more_than_a_url(request.scope):
                 raise ConsoleError("Only the console's page may ask for a chat's history.", 403)
@@ -145,6 +147,11 @@ class Routes:
                 socket.accepted = True
                 socket.close(APPLICATION_CLOSE_CODES + error.status, "There is no such agent.")
             raise
+
+
+def _names_media(rest: list[str]) -> bool:
+    """Any other path would reach the app's `on_request`."""
+    return rest[:-1] == [media.SEGMENT] and media.Link.named(rest[-1]) is not None
 
 
 def _with_slash(request: Request) -> Response | None:

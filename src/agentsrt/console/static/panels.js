@@ -35,7 +35,7 @@ function drawn(render, needs = "stored") {
 function chatPanel(path) {
   const node = el("div", { class: "chat-host" });
   const connection = connectTo(path);
-  const view = mountChat(node, new Chat(connection), {
+  const view = mountChat(node, new Chat(connection, { paged: true }), {
     placeholder: "Message this agent",
     empty: empty("No messages yet", "Send one, then press Abort or Supersede while it answers."),
   });

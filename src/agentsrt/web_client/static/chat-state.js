@@ -1,26 +1,32 @@
 // Everything a chat decides, with no I/O and no clock.
 //
-// Its shell reports what happens, calls `advance`, and then sends `outbox`, loads the history if
-// that is wanted and runs the tools. Frames are not queued across connections: what is still owed
-// is worked out afresh after each one, so nothing is lost and nothing is repeated.
+// Its shell reports what happens, calls `advance`, and then sends `outbox`, loads the history or
+// a page if that is wanted and runs the tools. Frames are not queued across connections: what is
+// still owed is worked out afresh after each one, so nothing is lost and nothing is repeated.
 
 import { Answers } from "./answers.js";
 import { ChatError } from "./errors.js";
 import * as frames from "./frames.js";
 import { toMessages } from "./messages.js";
+import { Mirror } from "./mirror.js";
 import { Requests } from "./requests.js";
 import { Resume } from "./resume.js";
 import { Transcript } from "./transcript.js";
 
 const STOPPED_TOOL = "The user stopped this tool.";
+/** Acting on one load may call for another. */
+const MAX_LOADS_AT_ONCE = 3;
 
 export class ChatState {
   outbox = [];
   transcript = new Transcript();
   resume = new Resume((frame) => this.outbox.push(frame));
-  requests = new Requests(this.transcript, this.resume, (frame) => this.outbox.push(frame));
+  mirror;
+  requests;
   answers;
   error = null;
+  /** Why the earlier messages that were last asked for did not come. */
+  earlierError = null;
 
   #declaredTools;
   #isRecovering = false;
@@ -28,13 +34,18 @@ export class ChatState {
   #wasInterrupted = false;
   #shownStream = null;
   #streamError = null;
+  /** A prompt of ours whose turn failed, until we know whether the server has kept it. */
+  #failedPrompt = null;
   /** From a stop until the server is quiet: the ids whose cancel this connection has carried. */
   #cancelled = null;
   // Each is the count of answered probes at which the server will have dealt with a frame of ours.
   #clearedBy = 0;
   #continuedBy = 0;
 
-  constructor(toolNames, declaredTools) {
+  constructor(toolNames, declaredTools, isPaged = false) {
+    const send = (frame) => this.outbox.push(frame);
+    this.mirror = new Mirror(isPaged);
+    this.requests = new Requests(this.transcript, this.mirror, this.resume, send);
     this.answers = new Answers(this.transcript, toolNames);
     this.#declaredTools = declaredTools;
   }
@@ -56,6 +67,16 @@ export class ChatState {
 
   get needsClock() {
     return this.#isWaiting || this.resume.isBusy || this.resume.phase === "probing";
+  }
+
+  get wantsPage() {
+    const { mirror } = this;
+    if (mirror.isShort) return this.transcript.wantedLoad !== null;
+    return mirror.hasEarlier && mirror.wantsEarlier;
+  }
+
+  get #isClearing() {
+    return this.resume.answers < this.#clearedBy;
   }
 
   get #isWaiting() {
@@ -89,6 +110,11 @@ export class ChatState {
     this.#clearedBy = this.#probe();
   }
 
+  askForEarlier() {
+    this.mirror.wantsEarlier = true;
+    this.earlierError = null;
+  }
+
   // What the network does.
 
   opened() {
@@ -100,6 +126,7 @@ export class ChatState {
     const { transcript } = this;
     this.#wasInterrupted ||= this.resume.isBusy || this.#isRecovering;
     this.resume.closed();
+    this.mirror.forget();
     this.requests.cutOff();
     this.answers.doubtDelivery();
     this.#cancelled?.clear();
@@ -122,15 +149,34 @@ export class ChatState {
     if (result instanceof ChatError) {
       transcript.failLoad(result);
     } else {
-      transcript.replaceAll(result);
+      this.#list(result);
       const isJoining = resume.phase === "loading" && !resume.sawNoTurn;
       transcript.isFresh = !(isJoining || resume.streamId);
     }
     resume.gotHistory();
   }
 
+  /** The answer to `mirror.nextPage`. */
+  loadedPage(result) {
+    const { mirror, transcript } = this;
+    const hasFailed = result instanceof ChatError;
+    if (mirror.isShort && hasFailed) {
+      mirror.dropGoal();
+      if (mirror.isShort) this.loaded(transcript.wantedLoad, result);
+    } else if (mirror.isShort) {
+      mirror.prepend(result);
+    } else if (hasFailed) {
+      mirror.wantsEarlier = false;
+      this.earlierError = result;
+    } else {
+      mirror.wantsEarlier = false;
+      const taken = mirror.prepend(result);
+      if (!this.#isClearing) transcript.prepend(taken, mirror.hasEarlier);
+    }
+  }
+
   take(frame) {
-    const { transcript, resume } = this;
+    const { transcript, resume, mirror } = this;
     switch (frame.type) {
       case frames.RESPONSE:
         return this.#takeResponse(frame);
@@ -143,17 +189,47 @@ export class ChatState {
         return this.#releaseStream();
       case frames.MESSAGES:
         // It was sent before our clear arrived, unless it is the answer to one that was refused.
-        if (resume.answers < this.#clearedBy && !frame.connect) return;
+        if (this.#isClearing && !frame.connect) return;
         transcript.replaceAll(toMessages(frame.messages));
         return resume.gotHistory();
+      case frames.PAGE:
+        mirror.takePage(frame, transcript.stored);
+        return this.#showMirror(frame.connect);
+      case frames.CHANGES:
+        if (!mirror.isActive) return;
+        mirror.takeChanges(frame);
+        return this.#showMirror(false);
       case frames.MESSAGE_UPDATED:
-        return toMessages([frame.message]).forEach((message) => transcript.update(message));
+        for (const message of toMessages([frame.message])) {
+          if (mirror.isActive) mirror.update(message);
+          transcript.update(message);
+        }
+        return;
       case frames.RECOVERING:
         this.#isRecovering = Boolean(frame.recovering);
         return;
       case frames.CLEAR:
         return this.#cleared();
     }
+  }
+
+  /** As a snapshot if it can be shown at once, and otherwise as a load. */
+  #showMirror(overridesClear) {
+    const { mirror, transcript } = this;
+    if (mirror.isShort || (this.#isClearing && !overridesClear)) {
+      if (transcript.wantedLoad === null) transcript.wantLoad();
+      return;
+    }
+    this.#list(mirror.messages);
+    this.resume.gotHistory();
+  }
+
+  #list(messages) {
+    const { mirror, transcript } = this;
+    const isMirror = messages === mirror.messages;
+    transcript.replaceAll(messages, isMirror && mirror.hasEarlier);
+    // With the same objects in both, the next comparison need not look inside them.
+    if (isMirror) mirror.messages = transcript.stored;
   }
 
   #takeResponse(frame) {
@@ -196,6 +272,10 @@ export class ChatState {
       const text = (reported && this.#streamError.text) || "The turn failed.";
       this.#isRecovering = false;
       this.error = hasFailed ? new ChatError(text, { requestId: id }) : null;
+      const { lastHeard } = this.requests;
+      if (hasFailed && lastHeard?.id === id && !lastHeard.replaces) {
+        this.#failedPrompt = { prompt: lastHeard.prompt, error: this.error };
+      }
       if (wasShown && outcome === "aborted") this.answers.passOpenCalls();
     }
     // The server may have refused the prompt, and only its list can tell.
@@ -221,6 +301,22 @@ export class ChatState {
   // What follows from it.
 
   advance() {
+    const { mirror, transcript } = this;
+    this.#advanceOnce();
+    for (let loads = 0; loads < MAX_LOADS_AT_ONCE && transcript.wantedLoad !== null; loads++) {
+      if (!mirror.isActive || mirror.isShort || this.#isClearing) break;
+      this.loaded(transcript.wantedLoad, mirror.messages);
+      this.#advanceOnce();
+    }
+    mirror.wantsEarlier &&= transcript.hasEarlier;
+    if (this.#failedPrompt && transcript.isFresh) {
+      const { prompt, error } = this.#failedPrompt;
+      if (!transcript.has(prompt.id)) error.unsent = prompt;
+      this.#failedPrompt = null;
+    }
+  }
+
+  #advanceOnce() {
     const { resume, transcript } = this;
     resume.tick(this.#isWaiting);
     const isBehind = !(transcript.isFresh || transcript.error || this.requests.waiting.length);
@@ -236,7 +332,7 @@ export class ChatState {
   #advanceTools() {
     const { answers } = this;
     const unsent = answers.takeUnsent();
-    this.outbox.push(...unsent);
+    this.outbox.push(...unsent.map((frame) => sendable(frame, this.mirror.maxBytes)));
     if (unsent.length) this.#continuedBy = this.#probe();
     const mayChange = this.resume.streamId || this.transcript.wantedLoad || this.#isWaiting;
     if (mayChange) return;
@@ -265,6 +361,13 @@ export class ChatState {
     this.resume.probe();
     return this.resume.answers + 1;
   }
+}
+
+/** A result that is too large would close the socket, each time that it was sent. */
+function sendable(frame, maxBytes) {
+  const excess = frames.excess(frame, maxBytes);
+  const errorText = `The tool's result is too large: ${excess}.`;
+  return excess ? { ...frame, output: undefined, state: "output-error", errorText } : frame;
 }
 
 export function toolResult(call, output) {

@@ -3,6 +3,7 @@
 import { isWorking } from "./chat.js";
 import { composer } from "./composer.js";
 import { el, setChildren } from "./dom.js";
+import { earlierMessages } from "./earlier.js";
 import { ExchangeView, exchangesOf } from "./exchange-view.js";
 import { textOf } from "./messages.js";
 import { errorNotice, statusLine } from "./notices.js";
@@ -12,10 +13,13 @@ export function mountChat(element, chat, options = {}) {
   const { renderers = {}, suggestions = [], placeholder = "Send a message", empty, versions } = options;
   const log = el("div", { class: "chat-log", role: "log", "aria-label": "Conversation" });
   log.ariaLive = "off";
+  log.tabIndex = -1;
+  const earlier = earlierMessages(chat, log, () => drawSoon());
   const welcome = welcomeScreen(empty, suggestions, (text) => send(text) && input.focus());
   const status = statusLine(chat);
   const notice = errorNotice();
-  const scroll = scroller(el("div", { class: "chat-column" }, welcome, log, notice.node, status.node));
+  const column = [welcome, earlier.node, log, notice.node, status.node];
+  const scroll = scroller(el("div", { class: "chat-column" }, column), earlier.approach);
   const input = composer({ placeholder, send, stop: () => chat.stop() });
   const root = el("div", { class: "chat" }, scroll.node, el("div", { class: "chat-footer" }, input.node));
   let views = new Map();
@@ -44,7 +48,9 @@ export function mountChat(element, chat, options = {}) {
     const canRegenerate = !isClosed && historyStatus === "loaded" && !isWorking(chat);
     const hasPrompt = messages.some((message) => message.role === "user");
     const canRetry = Boolean(canRegenerate && hasPrompt && error && !error.unsent);
-    drawExchanges(exchangesOf(messages), canRegenerate && !canRetry);
+    scroll.keepPlace((isAtEnd) =>
+      drawExchanges(exchangesOf(earlier.choose(messages, isAtEnd)), canRegenerate && !canRetry),
+    );
     root.dataset.status = chat.status;
     root.dataset.history = historyStatus;
     welcome.hidden = messages.length > 0 || historyStatus !== "loaded";

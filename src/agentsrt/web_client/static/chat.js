@@ -8,6 +8,8 @@ import { ChatError } from "./errors.js";
 import * as frames from "./frames.js";
 import { loadHistory } from "./history.js";
 import { newId } from "./ids.js";
+import { withFullLinks } from "./links.js";
+import { PageLoads } from "./page-loads.js";
 import { ToolRuns } from "./tool-runs.js";
 
 const TICK_MS = 250;
@@ -20,6 +22,9 @@ export class Chat {
   #events = new Emitter("change");
   #state;
   #toolRuns;
+  #pageLoads;
+  /** The promise of `loadEarlier`, with its `resolve` and `reject`. */
+  #earlier = null;
   #body;
   #cache;
   #cached;
@@ -30,18 +35,27 @@ export class Chat {
   #isClosed = false;
 
   /** `agent` is a connection to share, or the URL of one to open. */
-  constructor(agent, { tools = {}, body, cacheKey } = {}) {
+  constructor(agent, { tools = {}, body, cacheKey, paged = false } = {}) {
     this.#body = body;
-    this.#state = new ChatState(Object.keys(tools), declarations(tools));
+    this.#state = new ChatState(Object.keys(tools), declarations(tools), paged);
     const connection = agent instanceof AgentConnection ? agent : new AgentConnection(agent);
     this.connection = connection;
     this.#toolRuns = new ToolRuns(tools, connection.httpUrl, (key, frame) =>
       this.#step((state) => state.answers.running.has(key) && state.answer(key, frame)),
     );
+    const mode = paged ? "paged" : "whole";
+    this.#pageLoads = new PageLoads(connection.httpUrl, mode, this.#state, (result) => {
+      if (REFUSALS.includes(result?.status)) this.#forgetCached();
+      this.#step((state) => result && state.loadedPage(result));
+    });
     this.#cache = new HistoryCache(cacheKey, connection.httpUrl);
     this.#cached = this.#cache.read();
     this.#detachers = [
-      connection[attachChat]((frame) => this.#step((state) => state.take(frame))),
+      connection[attachChat]({
+        mode,
+        take: (frame) => this.#step((state) => state.take(read(frame, connection.httpUrl))),
+        sentTooMuch: () => this.#state.requests.suspectLargest(),
+      }),
       connection.on("status", () => this.#followConnection()),
     ];
     if (connection !== agent) this.#detachers.push(() => connection.close());
@@ -68,6 +82,11 @@ export class Chat {
 
   get historyError() {
     return this.#state.transcript.error;
+  }
+
+  /** Whether the history has messages that precede `messages`. Only a `paged` chat leaves any out. */
+  get hasEarlier() {
+    return this.#state.transcript.hasEarlier;
   }
 
   /** The calls that wait for `approve` or `answerTool`. */
@@ -124,12 +143,21 @@ export class Chat {
     this.#step((state) => state.transcript.wantLoad());
   }
 
+  /** Puts the page before them at the start of `messages`. It waits for the connection. */
+  loadEarlier() {
+    if (this.#isClosed || !this.hasEarlier) return Promise.resolve();
+    const { promise } = (this.#earlier ??= deferred());
+    this.#step((state) => state.askForEarlier());
+    return promise;
+  }
+
   /** Leaves a shared connection open, and a running turn running. */
   close() {
     if (this.#isClosed) return;
     this.#isClosed = true;
     clearTimeout(this.#timer);
     this.#toolRuns.endAll();
+    this.#earlier?.resolve();
     for (const detach of this.#detachers) detach();
   }
 
@@ -171,7 +199,9 @@ export class Chat {
     state.advance();
     for (const frame of state.outbox.splice(0)) this.connection.send(frame);
     this.#toolRuns.match(state.answers);
-    this.#loadIfWanted();
+    if (state.mirror.isActive) this.#pageLoads.match();
+    else this.#loadIfWanted();
+    if (!state.mirror.wantsEarlier) this.#settleEarlier();
     this.#writeCache();
     if (state.needsClock) this.#timer ??= setTimeout(() => this.#tick(), TICK_MS);
     this.#events.emit("change", this);
@@ -188,7 +218,15 @@ export class Chat {
     this.#lastLoad = load;
     const result = await loadHistory(this.connection.httpUrl);
     if (REFUSALS.includes(result.status)) this.#forgetCached();
-    this.#step((state) => state.loaded(load, result));
+    // A page that has come in the meantime is newer.
+    this.#step((state) => state.mirror.isActive || state.loaded(load, result));
+  }
+
+  #settleEarlier() {
+    const { earlierError } = this.#state;
+    if (earlierError) this.#earlier?.reject(earlierError);
+    else this.#earlier?.resolve();
+    this.#earlier = null;
   }
 
   #writeCache() {
@@ -204,6 +242,29 @@ export class Chat {
 }
 
 export const isWorking = (chat) => ["submitting", "streaming", "recovering"].includes(chat.status);
+
+/** Checks the messages in the frames of a paged history, and completes their links. */
+function read(frame, httpUrl) {
+  const linked = (message) => withFullLinks([message], httpUrl)[0];
+  switch (frame.type) {
+    case frames.PAGE:
+      return { ...frame, messages: withFullLinks(frame.messages, httpUrl) };
+    case frames.CHANGES: {
+      const put = frame.put.map((each) => ({ ...each, message: linked(each.message) }));
+      return { ...frame, put: put.filter((each) => each.message) };
+    }
+    case frames.MESSAGE_UPDATED:
+      return { ...frame, message: linked(frame.message) };
+    default:
+      return frame;
+  }
+}
+
+function deferred() {
+  const ends = {};
+  ends.promise = new Promise((resolve, reject) => Object.assign(ends, { resolve, reject }));
+  return ends;
+}
 
 /** A bare function serves a tool that the agent declares. Declaring it again would replace that. */
 function declarations(tools) {

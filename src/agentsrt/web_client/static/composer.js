@@ -25,7 +25,11 @@ export function composer({ placeholder, send, stop }) {
 
   function submit(event) {
     event.preventDefault();
-    if (input.value.trim() && send(input.value.trim())) input.value = "";
+    const typed = input.value;
+    if (typed.trim()) {
+      input.value = ""; // First, since a message that fails at once is restored during `send`.
+      if (!send(typed.trim())) input.value = typed;
+    }
     fit();
     input.focus();
   }

@@ -2,6 +2,7 @@
 
 import { Calls } from "./calls.js";
 import { Emitter } from "./emitter.js";
+import { PROBE } from "./frames.js";
 import { newId } from "./ids.js";
 
 const HANDSHAKE_TIMEOUT_MS = 10_000;
@@ -11,6 +12,7 @@ const MAX_RETRY_MS = 5000;
 /** A socket that dies sooner than this does not reset the back-off. */
 const STABLE_AFTER_MS = 3000;
 const MAX_UNDOABLE_WRITES = 64;
+const MESSAGE_TOO_BIG = 1009;
 const HTTP_SCHEMES = { "http:": "http:", "https:": "https:", "ws:": "http:", "wss:": "https:" };
 const CHAT_FRAME = /^cf_agent_(use_chat_|chat_|stream_|message_updated$)/;
 
@@ -34,6 +36,8 @@ export class AgentConnection {
   #id = newId();
   #socket = null;
   #chat = null;
+  /** The chat was attached after this socket's URL was made. */
+  #isChatLate = false;
   #timer;
   #retries = 0;
   #unsentState = null;
@@ -48,7 +52,8 @@ export class AgentConnection {
     const { signal } = this.#closing;
     addEventListener("online", () => this.#retryNow(), { signal });
     document.addEventListener("visibilitychange", () => this.#retryNow(), { signal });
-    this.#connect();
+    // The URL says how a chat wants its history, and one is usually attached next.
+    queueMicrotask(() => this.status === "closed" || this.#connect());
   }
 
   on(event, listener) {
@@ -81,15 +86,26 @@ export class AgentConnection {
     this.#end("The connection is closed.");
   }
 
+  /** `chat` is `{mode, take(frame), sentTooMuch()}`. */
   [attachChat](chat) {
     if (this.#chat) throw new Error("This connection has a chat. Share it, or close it first.");
     this.#chat = chat;
+    this.#isChatLate = true;
+    this.#introduceChat();
     return () => (this.#chat = null);
+  }
+
+  /** Asks for the first page, as the URL would have. The chat ignores the probe's own answer. */
+  #introduceChat() {
+    if (!this.#chat || !this.#isChatLate) return;
+    this.#isChatLate = !this.send({ type: PROBE, probeId: "late", chat: this.#chat.mode });
   }
 
   #connect() {
     const url = new URL(this.httpUrl.replace(/^http/, "ws"));
     url.search += `${url.search ? "&" : ""}_pk=${this.#id}`;
+    this.#isChatLate = false;
+    if (this.#chat) url.search += `&_chat=${this.#chat.mode}`;
     const socket = (this.#socket = new WebSocket(url));
     let openedAt = Infinity;
     this.#timer = setTimeout(() => socket.close(), HANDSHAKE_TIMEOUT_MS);
@@ -109,12 +125,14 @@ export class AgentConnection {
     this.#greeting = "due";
     if (this.#unsentState) this.#write(this.#unsentState);
     this.#calls.opened();
+    this.#introduceChat();
     this.#setStatus("connected");
   }
 
   #lost(code, reason) {
     clearTimeout(this.#timer);
     this.#socket = null;
+    if (code === MESSAGE_TOO_BIG) this.#chat?.sentTooMuch();
     if (isTerminal(code)) {
       this.error = { code, reason };
       this.#end(`The agent closed the connection: ${reason || `code ${code}`}`);
@@ -168,7 +186,7 @@ export class AgentConnection {
       case "rpc":
         return this.#calls.take(frame);
     }
-    if (CHAT_FRAME.test(frame?.type)) this.#chat?.(frame);
+    if (CHAT_FRAME.test(frame?.type)) this.#chat?.take(frame);
     else this.#events.emit("message", frame);
   }
 

@@ -12,3 +12,12 @@ export const RESUMING = "cf_agent_stream_resuming";
 export const ACK = "cf_agent_stream_resume_ack";
 export const PENDING = "cf_agent_stream_pending";
 export const RESUME_NONE = "cf_agent_stream_resume_none";
+export const PAGE = "cf_agent_chat_page";
+export const CHANGES = "cf_agent_chat_changes";
+
+/** The frame's size, in words, if it is over `maxBytes`. */
+export function excess(frame, maxBytes) {
+  const bytes = maxBytes === Infinity ? 0 : new Blob([JSON.stringify(frame)]).size;
+  const [size, limit] = [bytes, maxBytes].map((each) => each.toLocaleString("en"));
+  return bytes > maxBytes ? `it takes ${size} bytes, and the server accepts ${limit}` : null;
+}

@@ -2,12 +2,14 @@
 
 import { el, setText } from "./dom.js";
 import { icon } from "./icons.js";
+import { isOwnMedia } from "./links.js";
 import { MarkdownView } from "./markdown.js";
 import { link } from "./markdown-inline.js";
 import { isSame, isTool } from "./messages.js";
 import { toolCard } from "./tool-card.js";
 
 const INLINE_IMAGE = /^data:image\/(png|jpeg|gif|webp);base64,/;
+const IMAGE_TYPE = /^image\/(png|jpeg|gif|webp)$/;
 
 function text(_, { role }) {
   if (role === "user") {
@@ -35,8 +37,11 @@ function reasoning() {
 const chip = (symbol, label) => el("span", { class: "attachment" }, icon(symbol), label);
 
 /** Only an image that came with the message is shown. Any other would be fetched from its host. */
-function file({ url, filename, mediaType }) {
+function file({ url, filename, mediaType }, { chat }) {
   const name = filename ?? mediaType;
+  if (IMAGE_TYPE.test(mediaType) && isOwnMedia(url, chat.connection.httpUrl)) {
+    return el("img", { class: "attached-image is-linked", alt: name, loading: "lazy", src: url });
+  }
   if (!INLINE_IMAGE.test(url)) return chip("file", link(url, name));
   return Object.assign(el("img", { class: "attached-image", alt: name }), { src: url });
 }

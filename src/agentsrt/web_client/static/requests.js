@@ -7,16 +7,22 @@ import * as frames from "./frames.js";
 const IDLE_GRACE_MS = 1500;
 const MAX_SENDS = 3;
 const MAX_WAITING = 100;
+const NOT_TAKEN = "The agent did not take the message.";
+const TOO_LARGE = "The server closed the connection because the request was too large.";
 
 export class Requests {
   /** Each is `{id, prompt, fields, replaces}`. A regeneration `replaces` a list of ids. */
   waiting = [];
+  /** The latest that the server has answered. */
+  lastHeard = null;
   #transcript;
+  #mirror;
   #resume;
   #send;
 
-  constructor(transcript, resume, send) {
+  constructor(transcript, mirror, resume, send) {
     this.#transcript = transcript;
+    this.#mirror = mirror;
     this.#resume = resume;
     this.#send = send;
   }
@@ -43,6 +49,7 @@ export class Requests {
   heardOf(id) {
     const transcript = this.#transcript;
     const [request] = this.drop((each) => each.id === id);
+    this.lastHeard = request ?? this.lastHeard;
     if (request && !transcript.has(request.prompt.id)) {
       transcript.stored = [...transcript.stored, request.prompt];
     }
@@ -53,27 +60,41 @@ export class Requests {
     for (const request of this.waiting) request.wasCutOff = request.sentAt !== null;
   }
 
+  /** The server has hung up on a frame for its size, and would do so again. */
+  suspectLargest() {
+    const sizeOf = ({ prompt, fields }) => JSON.stringify([prompt, fields]).length;
+    const sent = this.waiting.filter((request) => request.sentAt !== null);
+    const [largest] = sent.sort((one, other) => sizeOf(other) - sizeOf(one));
+    if (largest) largest.isSuspect = true;
+  }
+
   /** Sends what is owed. Returns the error of a request that it gave up on. */
   advance() {
     let failure = null;
     for (const request of [...this.waiting]) {
       if (request.sentAt === null) {
-        this.#post(request);
+        failure = this.#post(request) ?? failure;
         continue;
       }
       const isIgnored = this.#resume.idleTimeSince(request.sentAt) >= IDLE_GRACE_MS;
       if (!(isIgnored || request.wasCutOff) || !this.#knowsTheStore(isIgnored)) continue;
       if (this.#wasAccepted(request)) {
         if (!this.#mayBeQueued(request)) this.drop((each) => each === request);
+      } else if (request.isSuspect) {
+        failure = this.#fail(request, TOO_LARGE, "server");
       } else if (isIgnored && request.sends < MAX_SENDS && !this.#transcript.error) {
-        this.#post(request);
+        failure = this.#post(request) ?? failure;
       } else if (isIgnored) {
-        this.drop((each) => each === request);
-        const details = { source: "network", requestId: request.id };
-        failure = new ChatError("The agent did not take the message.", details);
-        failure.unsent = request.replaces ? null : request.prompt;
+        failure = this.#fail(request, NOT_TAKEN, "network");
       }
     }
+    return failure;
+  }
+
+  #fail(request, text, source) {
+    this.drop((each) => each === request);
+    const failure = new ChatError(text, { source, requestId: request.id });
+    failure.unsent = request.replaces ? null : request.prompt;
     return failure;
   }
 
@@ -100,17 +121,35 @@ export class Requests {
     return stored[stored.findIndex((each) => each.id === prompt.id) + 1]?.role !== "assistant";
   }
 
+  /** Returns an error if the request can never be sent. */
   #post(request) {
     const transcript = this.#transcript;
     const { id, fields, replaces } = request;
-    transcript.stored = transcript.stored.filter((each) => !replaces?.includes(each.id));
-    const upToIt = this.prompts.slice(0, this.waiting.indexOf(request) + 1);
-    const messages = [...transcript.stored, ...upToIt.filter((each) => !transcript.has(each.id))];
+    const kept = transcript.stored.filter((each) => !replaces?.includes(each.id));
+    const messages = this.#messagesFor(request, kept);
     const trigger = replaces ? "regenerate-message" : "submit-message";
     const body = JSON.stringify({ ...fields, messages, trigger });
-    this.#send({ type: frames.REQUEST, id, init: { method: "POST", body } });
+    const frame = { type: frames.REQUEST, id, init: { method: "POST", body } };
+    const excess = frames.excess(frame, this.#mirror.maxBytes);
+    if (excess) return this.#fail(request, `The message is too large: ${excess}.`, "server");
+    this.#send(frame);
+    transcript.stored = kept;
     transcript.isFresh = request.wasCutOff = false;
     request.sentAt = this.#resume.now;
     request.sends += 1;
+    return null;
+  }
+
+  #messagesFor(request, kept) {
+    const transcript = this.#transcript;
+    const isUnlisted = (each) => !transcript.has(each.prompt.id);
+    const upToIt = this.waiting.slice(0, this.waiting.indexOf(request) + 1);
+    // An older server expects the whole history, and a part must never pass for that.
+    if (!this.#mirror.isActive && !transcript.hasEarlier) {
+      return [...kept, ...upToIt.filter(isUnlisted).map((each) => each.prompt)];
+    }
+    // One that a lost connection took with it goes first, so that the order holds.
+    const isOwed = (each) => each === request || (each.wasCutOff && isUnlisted(each));
+    return upToIt.filter(isOwed).map((each) => each.prompt);
   }
 }

@@ -2,10 +2,11 @@ import { iconButton } from "./buttons.js";
 import { el } from "./dom.js";
 
 const NEAR_END_PX = 24;
+const NEAR_START_PX = 600;
 
 /** Keeps the end of `content` in view as it grows, until the reader scrolls up. */
-export function scroller(content) {
-  const viewport = el("div", { class: "chat-scroll", onscroll: notice }, content);
+export function scroller(content, onNearStart) {
+  const viewport = el("div", { class: "chat-scroll", onscroll: scrolled }, content);
   const jump = iconButton("down", "Jump to latest", follow);
   jump.className = "icon-button chat-jump";
   jump.hidden = true;
@@ -22,6 +23,29 @@ export function scroller(content) {
     jump.hidden = isFollowing;
   }
 
+  function scrolled() {
+    notice();
+    if (!isFollowing && viewport.scrollTop < NEAR_START_PX) onNearStart();
+  }
+
+  /**
+   * Runs `change(isAtEnd)`, and leaves the message that is being read where it was. A
+   * browser's own anchoring does not act at the very top, or on a message that gets new nodes.
+   */
+  function keepPlace(change) {
+    if (isFollowing) return change(true);
+    const messages = () => [...content.querySelectorAll(".message:not(:empty)")];
+    const edge = viewport.getBoundingClientRect().top;
+    const read = messages().find((each) => each.getBoundingClientRect().bottom > edge);
+    const top = read?.getBoundingClientRect().top;
+    change(false);
+    const same = read && messages().find((each) => each.dataset.id === read.dataset.id);
+    const shift = same ? same.getBoundingClientRect().top - top : 0;
+    if (Math.abs(shift) < 1) return;
+    viewport.scrollTop += shift;
+    lastTop = viewport.scrollTop;
+  }
+
   function follow() {
     viewport.scrollTop = viewport.scrollHeight;
     lastTop = viewport.scrollTop;
@@ -35,5 +59,5 @@ export function scroller(content) {
   observer.observe(content);
   observer.observe(viewport);
   const node = el("div", { class: "chat-body" }, viewport, jump);
-  return { node, follow, destroy: () => observer.disconnect() };
+  return { node, follow, keepPlace, destroy: () => observer.disconnect() };
 }

@@ -77,18 +77,32 @@ function lookOf(part, isActive, isPending) {
 
 function gistOf({ input, error }) {
   const values = Object.values(input ?? {}).filter((value) => typeof value !== "object");
-  return String(error ?? values.join(", ")).slice(0, MAX_SUMMARY_CHARS);
+  const gist = String(error ?? values.join(", "));
+  return gist.length > MAX_SUMMARY_CHARS ? `${gist.slice(0, MAX_SUMMARY_CHARS)}…` : gist;
 }
 
 function section(title) {
   const text = el("pre", { tabindex: 0 });
-  const node = el("div", { class: "tool-section" }, el("span", null, title), text);
+  const rest = el("button", { type: "button", class: "small", onclick: showRest });
+  const node = el("div", { class: "tool-section" }, el("span", null, title), text, rest);
+  let latest;
+  let isExpanded = false;
+
+  function showRest() {
+    isExpanded = true;
+    text.focus(); // The button that has the focus is about to go.
+    show(latest, true);
+  }
+
   function show(value, mustBeWhole) {
+    latest = value;
     const whole = typeof value === "string" ? value : JSON.stringify(value, null, 2);
     node.hidden = whole === undefined;
-    const hidden = node.hidden || mustBeWhole ? 0 : whole.length - MAX_SHOWN_CHARS;
+    const hidden = node.hidden || mustBeWhole || isExpanded ? 0 : whole.length - MAX_SHOWN_CHARS;
     const cut = () => `${whole.slice(0, MAX_SHOWN_CHARS)}\n… and ${hidden} more characters`;
     setText(text, hidden > 0 ? cut() : (whole ?? ""));
+    rest.hidden = hidden <= 0;
+    setText(rest, rest.hidden ? "" : `Show all ${whole.length.toLocaleString("en")} characters`);
   }
   return { node, show };
 }

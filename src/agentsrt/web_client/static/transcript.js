@@ -5,6 +5,8 @@ import { hasContent, isSame, isSettled, isTool, isUnanswered } from "./messages.
 
 export class Transcript {
   stored = [];
+  /** The server has messages that precede `stored`. */
+  hasEarlier = false;
   /** "loading", "loaded" or "failed". */
   status = "loading";
   error = null;
@@ -23,7 +25,7 @@ export class Transcript {
   }
 
   has(id) {
-    return this.stored.some((each) => each.id === id);
+    return this.stored.findLastIndex((each) => each.id === id) >= 0;
   }
 
   /** The stored messages with the live one, and then those of `waiting` that are not listed. */
@@ -40,13 +42,19 @@ export class Transcript {
   }
 
   /** A message that has not changed stays the same object, so views leave it alone. */
-  replaceAll(messages) {
+  replaceAll(messages, hasEarlier = false) {
+    this.hasEarlier = hasEarlier;
     const known = new Map(this.stored.map((each) => [each.id, each]));
     this.stored = messages.map((each) => (isSame(known.get(each.id), each) ? known.get(each.id) : each));
     this.isFresh = this.wasEverListed = true;
     this.status = "loaded";
     this.error = this.wantedLoad = null;
     this.#isLiveNewer = false;
+  }
+
+  prepend(messages, hasEarlier) {
+    this.stored = [...messages, ...this.stored];
+    this.hasEarlier = hasEarlier;
   }
 
   failLoad(error) {
