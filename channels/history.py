@@ -24,8 +24,8 @@ def page_of(conversation: Conversation, before: str | None, room: int = PAGE_BYT
     transcript = engine_of(conversation).store.transcript
     if before is not None and before not in transcript:
         raise LookupError("The history has no such message. Open the conversation again.")
-    ids = transcript.ids()
-    start = end = len(ids) if before is None else ids.index(before)
-    while start and ((room := room - transcript.size_of(ids[start - 1])) >= 0 or start == end):
+    entries = transcript.entries()
+    start = end = len(entries) if before is None else transcript.position(before)
+    while start and ((room := room - entries[start - 1].size) >= 0 or start == end):
         start -= 1
-    return Page([message for each in ids[start:end] if (message := transcript.get(each))], start)
+    return Page([found for each in entries[start:end] if (found := transcript.get(each.id))], start)
