@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.client_app import PAUSE
-from support.client_site import Room, expect_settled, expect_status, replies, send
+from support.client_site import OLDER_SERVER, Room, expect_settled, expect_status, replies, send
 
 
 def test_a_reply_streams_into_every_tab(room, client_site):
@@ -191,6 +191,7 @@ def test_cached_history_shows_while_loading_and_only_to_its_owner(room, client_s
 
 def test_a_failed_history_load_is_shown_and_can_be_retried(client_site, tabs, page):
     tabs.expect_error("status of 503")
+    page.add_init_script(OLDER_SERVER)  # Ours sends a short history on the socket.
     page.route("**/get-messages", lambda route: route.fulfill(status=503))
     page.goto(Room(client_site, tabs, "plain").url())
     expect(page.get_by_role("alert")).to_contain_text("HTTP 503")

@@ -7,17 +7,13 @@ import pytest
 from playwright.sync_api import expect
 
 from support.client_app import PAUSE
-from support.client_site import APP, Room, Site, call, expect_status, replies, send
+from support.client_site import APP, OLDER_SERVER, Room, Site, call, expect_status, replies, send
 
 IDS = "chat.messages.map((each) => each.id)"
 CALL = """async ([path, calls]) => {
   const connection = new AgentConnection(path);
   for (const each of calls) await connection.call(...each);
   connection.close();
-}"""
-# A server that does not know the parameter acts as if it were not there.
-OLDER_SERVER = """window.WebSocket = class extends WebSocket {
-  constructor(url) { super(String(url).replace(/&_chat=\\w+/, "")); }
 }"""
 WATCH_SOCKET = """window.traffic = [];
 window.WebSocket = class extends WebSocket {
@@ -130,6 +126,19 @@ def test_the_keyboard_loads_earlier_messages_and_a_failure_can_be_retried(plain_
     page.keyboard.press("Enter")
     expect(page.locator(".message")).to_have_count(70)
     expect(page.get_by_role("log")).to_be_focused()
+
+
+def test_a_whole_history_that_lacks_a_page_is_a_failure_that_can_be_retried(plain_room, tabs):
+    tabs.expect_error("503")
+    plain_room.ask_agent(["fill", 0, 60])
+    plain_room.context.route("**/get-messages?*", lambda route: route.fulfill(status=503))
+    page = tabs.open(plain_room.url(), plain_room.context)
+    expect(page.get_by_role("alert")).to_contain_text("HTTP 503")
+    assert page.evaluate("chat.historyStatus") == "failed"
+    plain_room.context.unroute("**/get-messages?*")
+    page.get_by_role("button", name="Try again").click()
+    expect_last(page, "say 59")
+    assert page.evaluate(IDS) == ids(0, 60)
 
 
 def test_loaded_pages_stay_right_through_changes_and_a_reconnect(room):

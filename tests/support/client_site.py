@@ -12,6 +12,10 @@ from support.client_app import PAUSE
 from support.process import Server
 
 APP = Path(__file__).with_name("client_app.py")
+# A server that does not know the parameter acts as if it were not there.
+OLDER_SERVER = """window.WebSocket = class extends WebSocket {
+  constructor(url) { super(String(url).replace(/&_chat=\\w+/, "")); }
+}"""
 
 
 class Site:
