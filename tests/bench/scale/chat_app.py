@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse
 
 from agentsrt import AIChatAgent, App, Message, Settings, Think, rpc, tool
 from agentsrt.models import Finish, Text
-from agentsrt.think import workspace_tools
+from agentsrt.think import create_compact_function, workspace_tools
 
 FOLDERS = 100
 CYCLING_AWAKE = 32
@@ -27,7 +27,7 @@ class Chat(AIChatAgent):
             yield "word "
 
     async def on_request(self, request):
-        """Runs turns with no tab open, since a tab is sent the whole history after each."""
+        """Runs turns with no tab open, since a stock tab is sent the whole history after each."""
         for _ in range(int(request.query_params["turns"])):
             await self.save_messages([Message.user("10")])
         return JSONResponse(len(self.messages))
@@ -73,6 +73,28 @@ class Thinker(Think[Place]):
         return len(found)
 
 
+async def summarise(prompt):
+    return "word " * 500
+
+
+class Veteran(Think):
+    def get_model(self):
+        return Wordy()
+
+    def configure_session(self, session):
+        compact = create_compact_function(summarise, tail_token_budget=2000)
+        return session.on_compaction(compact).compact_after(5000)
+
+    @rpc
+    async def grow(self, count: int) -> int:
+        """With a compaction for every 100 messages, as a chat of months would have had."""
+        for _ in range(count // 100):
+            parts = [{"type": "text", "text": "some words " * 20}]
+            self.persist_messages(Message("", role, parts) for role in ["user", "assistant"] * 50)
+            await self.session.compact()
+        return len(self.session.get_history())
+
+
 class Visited(Chat):
     max_persisted_messages = 2
 
@@ -84,5 +106,6 @@ class Visited(Chat):
         return starts["visited"]
 
 
-app = App(Chat, Thinker)
+app = App(Chat, Thinker, Veteran)
+sleepy = App(Veteran, settings=Settings(hibernate_after=0.05))
 cycling = App(Visited, settings=Settings(max_awake=CYCLING_AWAKE))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from contextlib import ExitStack
 from functools import partial
 from tempfile import mkdtemp
@@ -12,6 +13,7 @@ from loops_app import LOOPS, SET_UPS
 
 ABOUT_TEN = 12
 ROUNDS = 3
+TURNS = 50
 LEAST_MIB = 1
 """Smaller growth cannot be told from the allocator's own steps."""
 
@@ -36,6 +38,32 @@ def chat(folder, size=10_000):
     yield from _compare(folder, "A chat of {} messages, turn by turn", size, build_by_turns, 1)
     for agent, cls in [("chat", "AIChatAgent"), ("thinker", "Think")]:
         yield from _compare(folder, f"{{}} messages posted to {cls}", size, post_and_go_on(agent))
+
+
+def compacted(folder, size=20_000):
+    """One turn from a tab of our own client's, on an agent that is awake and on one that is not."""
+
+    def cost(app, pause, count):
+        with Server(mkdtemp(dir=folder), app) as server:
+            with server.tab("veteran/measured?_chat=paged") as tab:
+                assert tab.call("grow", count) < 100
+                rounds = []
+                for _ in range(ROUNDS):
+                    before = server.cpu_seconds()
+                    for _ in range(TURNS):
+                        time.sleep(pause)
+                        tab.turn(10)
+                    rounds.append((server.cpu_seconds() - before) / TURNS)
+            server.check_quiet()
+        return min(rounds) * 1000
+
+    for state, app, pause in [
+        ("awake", "chat_app.py", 0),
+        ("hibernated", "chat_app.py:sleepy", 0.25),
+    ]:
+        small, large = cost(app, pause, size // 10), cost(app, pause, size)
+        title = f"A turn after {size:,} compacted messages, {state}"
+        yield Result(title, large / small, "x a tenth", 2, f"{large:.1f} ms against {small:.1f} ms")
 
 
 def reply(folder, size=100_000):

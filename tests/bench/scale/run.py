@@ -50,6 +50,7 @@ ITEMS = {
         Item(crowds.sockets, 600),
         Item(crowds.alarms, 300),
         Item(growth.chat, 600),
+        Item(growth.compacted, 600),
         Item(growth.loops, 1200),
         Item(growth.reply, 300),
         Item(growth.workspace, 300),
