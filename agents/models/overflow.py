@@ -77,7 +77,8 @@ _SOMETHING_ELSE = _any_of(
     r"at most \d+ (completion|output) tokens|output (tokens? )?limit",
     r"(max_\w*tokens|maximum tokens you requested)\W+(\d+\W+)?(exceeds|must be|cannot|is greater)"
     r"(?<!\+ max_new_tokens must be)(?!.*\b(input|prompt|messages)\b)",
-    r"(access|api|auth\w*|bearer) token",
+    r"(access|api|auth\w*|bearer|fetching|refreshing|first) token",
+    r"timed out|deadline exceeded|(monthly|daily) (token )?budget|^usagelimitexceeded",
     r"too many tools|(\b(tools|functions)\b\S{,40}|(id|name):) (array|string) too long",
 )
 
@@ -128,6 +129,8 @@ def overflow_in(message: str, status: int | None) -> Overflow | None:
         return None
     if status == 429 or _THROTTLED.search(text):
         return _over_a_whole_allowance(text) or (Overflow("tokens") if status == 413 else None)
+    if "array too long" in text and _TOKENS.search(text):
+        return Overflow("tokens")  # Its figures count messages.
     if _FILES.search(text):
         return Overflow("files", _figure(text, _LIMIT))
     is_bytes = status == 413 or _BYTES.search(text)
@@ -141,6 +144,7 @@ def overflow_in(message: str, status: int | None) -> Overflow | None:
 def _plain(message: str) -> str:
     text = re.sub(r"https?://\S+|[`'\"\\]", "", message[:MAX_CHARS_READ].lower())
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
+    text = re.sub(r"(\d{13})\d+", r"\1", text)  # A long run of digits makes the patterns slow.
     text = text.replace("limit (2013)", "limit")  # This is MiniMax's code for the error.
     return " ".join(text.replace("(s)", "s").replace("u003e", ">").split())
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from pydantic_ai import DeferredToolResults, ToolApproved, ToolDefinition, messages as theirs
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.toolsets import ExternalToolset, FunctionToolset
+from pydantic_ai.usage import RunUsage
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.client_tools import withdraw_stand_ins
@@ -127,7 +128,8 @@ class _AgentLoop(Loop):
         return ToolApproved(override_args=terms.before_hook if terms else None)
 
     def _additions(self, ctx: ChatContext, options: dict[str, Any]) -> dict[str, Any]:
-        added: dict[str, Any] = {}
+        # An overflow starts another run, which must count towards the same `usage_limits`.
+        added: dict[str, Any] = {"usage": options.get("usage") or RunUsage()}
         # Other toolsets know their names only in a run, which pydantic-ai fails on a clash.
         toolsets = [*self._agent.toolsets, *(options.get("toolsets") or ())]
         own = (name for e in toolsets if isinstance(e, FunctionToolset) for name in e.tools)

@@ -80,7 +80,10 @@ class Compactor:
 
     def for_model(self, hidden: Container[str], marks: Marks) -> Reading:
         reading = self.read(hidden, marks)
-        return replace(reading, messages=with_older_shortened(reading.messages, is_kept))
+        messages = with_older_shortened(reading.messages, is_kept)
+        if self._store.run is not None:
+            self._restore_question(messages, hidden)
+        return replace(reading, messages=messages)
 
     def for_latest_model(self) -> Reading:
         return self.for_model(self._store.hidden_ids(), latest_window(self._store).marks)
@@ -118,6 +121,16 @@ class Compactor:
                 self._tell({"type": ERROR_FRAME, "error": wire.error_text(error)})
             self._checked_version = version
             return is_compacted
+
+    def _restore_question(self, messages: list[Message], hidden: Container[str]) -> None:
+        """Each approval adds a reply, so a summary may cover the message that is being answered."""
+        if (id := self._transcript.last_id("user", hidden)) is None:
+            return
+        position = self._transcript.position(id)
+        for each in self.overlays.stand_ins():
+            if each.start <= position <= each.end:
+                after = messages.index(each.message) + 1
+                messages[after:after] = self._transcript.get_many([id])
 
     async def _check(self) -> None:
         async with self._one_at_a_time:  # However many appends come meanwhile, one check waits.

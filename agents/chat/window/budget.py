@@ -57,12 +57,26 @@ def after_count(budget: Budget, estimate: int, overhead: int, reported: int) -> 
     return replace(budget, estimated=estimate, reported=reported, overhead=overhead)
 
 
+def after_acceptance(budget: Budget, size: Size) -> Budget:
+    """A limit that the provider has let a request go well beyond was a wrong guess."""
+    limits, taken = limits_of(budget), size * SHARE_OF_STATED_LIMIT
+    return replace(
+        budget,
+        tokens=None if taken.tokens > limits.tokens else budget.tokens,
+        bytes=None if taken.bytes > limits.bytes else budget.bytes,
+        # If no file at all was taken, the fault was in one of them and not in their number.
+        files=None if size.files > limits.files else budget.files or None,
+    )
+
+
 def after_refusal(
     budget: Budget, overflow: Overflow, size: Size, needed: Size, refusals: int, now: float
 ) -> Budget:
     """`needed` is the part of `size` that cannot be cut, and `refusals` counts earlier ones."""
     spare = size - needed
     allowed = needed + spare * SHARES_AFTER_REFUSALS[refusals]
+    if overflow.kind == "files" and not size.files:  # Its words were misread.
+        overflow = Overflow("tokens")
     stated = overflow.limit or UNLIMITED.tokens
     budget = replace(budget, learned_at=now)
     if overflow.kind == "files":

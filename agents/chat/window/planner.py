@@ -14,6 +14,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -31,6 +32,8 @@ SHARE_LEFT_WHOLE = 0.3
 """The newest pieces that fit in this much of it are not shortened."""
 SHARE_FOR_NEWEST = 0.6
 """Of the room, how much the newest step may take from a history that needs the rest."""
+SHARE_FOR_REASONING = 0.5
+"""Of the newest step's share, how much its reasoning may take and stay whole."""
 LEAST_CHARS = 200
 """No cut is shorter, so that it can say what it is."""
 TOKENS_PER_OLD_CHAR = 8
@@ -146,17 +149,19 @@ class _Draft:
         if piece.form(_WHOLE).size.fits(share):
             return
         lengths = range(LEAST_CHARS, MAX_RESULT_CHARS)
+        least = piece.form(Cuts(LEAST_CHARS, LEAST_CHARS, files=True, is_newest=True)).size
+        cuts = partial(Cuts, is_newest=True, reasoning=not least.fits(share * SHARE_FOR_REASONING))
         # A file cannot be cut, so it may take more than its share before it goes.
         beside_files = Size(share.tokens, room.bytes, room.files)
         for allowed, loses_files in ((beside_files, False), (room, False), (share, True)):
 
             def is_over(n: int, allowed: Size = allowed, loses_files: bool = loses_files) -> bool:
-                return not piece.form(Cuts(n, n, loses_files, is_newest=True)).size.fits(allowed)
+                return not piece.form(cuts(n, n, loses_files)).size.fits(allowed)
 
             if fitting := bisect_right(lengths, False, key=is_over):
                 break
         length = lengths[max(0, fitting - 1)]
-        self._newest_cuts = Cuts(length, length, loses_files, is_newest=True)
+        self._newest_cuts = cuts(length, length, loses_files)
 
     def _cut_older(self, room: Size) -> None:
         kept = sum((self._least(n) for n in self._kept() if self._is_shown(n)), Size())

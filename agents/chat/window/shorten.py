@@ -33,6 +33,8 @@ class Cuts:
     files: bool = False
     is_newest: bool = False
     """The model has not read this step's results yet, so its own words give way as much."""
+    reasoning: bool = False
+    """It loses its signature by a cut, and with that the provider takes none of it."""
 
 
 def with_older_shortened(messages: Sequence[Message], is_kept: IsKept) -> list[Message]:
@@ -58,7 +60,7 @@ def _part(part: Part, cuts: Cuts) -> Part:
         return {"type": "text", "text": text}
     if is_tool(part):
         return _call(part, cuts)
-    is_cut = part["type"] == "text" or (part["type"] == "reasoning" and cuts.is_newest)
+    is_cut = part["type"] == "text" or (part["type"] == "reasoning" and cuts.reasoning)
     if is_cut and cuts.texts is not None and len(part["text"]) > cuts.texts:
         return {"type": part["type"], "text": cut(part["text"], cuts.texts, TEXT)}
     return part

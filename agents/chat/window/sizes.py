@@ -97,4 +97,4 @@ def _file_size(file: File) -> Size:
         return Size(TOKENS_PER_IMAGE, length, 1)
     if file.media_type.startswith("application/pdf"):
         return Size(max(TOKENS_PER_IMAGE, length // _URL_CHARS_PER_TOKEN["pdf"]), length, 1)
-    return Size(length // _URL_CHARS_PER_TOKEN["text"], length)
+    return Size(length // _URL_CHARS_PER_TOKEN["text"], length, 1)

@@ -1,7 +1,8 @@
 """One model's view of a conversation: feeds the planner, and stores what it decided and learned.
 
 Nothing is stored until the provider has taken the request. So a message that can never fit leaves
-the view as it was, however much was cut in trying.
+the view as it was, however much was cut in trying. What gives way to a large message that does fit
+is not stored either, since that message can itself be shortened from the next turn on.
 """
 
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ from agentsrt.agents.models.interface import ModelError
 from agentsrt.agents.models.overflow import Overflow
 
 MAX_MODELS_REMEMBERED = 4
+SHARE_OF_LARGE_MESSAGE = 0.5
+"""Of the tokens that the system prompt and the tools leave."""
 
 
 def latest_window(store: Store) -> WindowState:
@@ -39,6 +42,8 @@ class Window:
         self._is_aside = is_aside
         stored = store.state.now.windows.get(model_name, WindowState())
         self.marks = Marks() if is_aside else stored.marks
+        self._lasting_marks = stored.marks
+        self._pieces: Sequence[Piece] = ()
         self._budget = budget.current(stored.budget, store.ctx.now())
         self._overhead = Size()
         self._sent_tokens = 0
@@ -56,7 +61,7 @@ class Window:
         return reading.messages
 
     def plan(self, pieces: Sequence[Piece], overhead: Size, *, may_cut: bool = True) -> Plan:
-        self._overhead = overhead
+        self._pieces, self._overhead = pieces, overhead
         limits = self.limits if may_cut else UNLIMITED
         return plan(pieces, self.marks, overhead, limits, is_partial=self.is_partial)
 
@@ -71,6 +76,12 @@ class Window:
         if sent.drops_more:
             self._store.emit("chat:context:trimmed", {"tokenEstimate": sent.size.tokens})
         self.marks, self._sent_tokens, self.refusals = sent.marks, sent.size.tokens, 0
+        question, room = sent.needed - self._overhead, self.limits - self._overhead
+        self._budget = budget.after_acceptance(self._budget, sent.size)
+        if question.tokens > room.tokens * SHARE_OF_LARGE_MESSAGE:
+            limits = self.limits + Size(question.tokens)
+            sent = plan(self._pieces, self._lasting_marks, self._overhead, limits)
+        self._lasting_marks = sent.marks
         self._save()
 
     def counted(self, input_tokens: int) -> None:
@@ -98,7 +109,7 @@ class Window:
     def _save(self) -> None:
         state = self._store.state
         before = state.now.windows.get(self._name, WindowState())
-        after = WindowState(before.marks if self._is_aside else self.marks, self._budget)
+        after = WindowState(before.marks if self._is_aside else self._lasting_marks, self._budget)
         if after == before and (self._is_aside or after == latest_window(self._store)):
             return
         others = [each for each in state.now.windows.items() if each[0] != self._name]

@@ -103,6 +103,10 @@ LOOK_ALIKES = [
     (400, "A maximum of 4 blocks with cache_control may be provided. Found 5."),
     (500, "context deadline exceeded"),
     (504, "The request took too long"),
+    (504, "Request timed out: the request took longer than 60s to produce the first token"),
+    (500, "rpc error: context deadline exceeded while reading tokens"),
+    (None, "Request failed: retries exceeded while fetching token"),
+    (403, "The request exceeded your monthly budget of tokens"),
     (401, "The request's access token is invalid or has exceeded its lifetime"),
     (400, "请求频率超过限制"),
 ]
@@ -135,6 +139,11 @@ def test_an_overflow_is_recognised_with_its_figures(status, message, expected):
 def test_what_a_shorter_request_would_not_cure_is_no_overflow(status, message):
     assert overflow_of(provider_error({"error": {"message": message}}, status)) is None
     assert overflow_of(LibraryError(status, message)) is None
+
+
+def test_a_limit_on_the_number_of_messages_is_not_read_as_one_on_tokens():
+    message = "Invalid 'messages': array too long. Expected an array with maximum length 2048."
+    assert overflow_of(LibraryError(400, message)) == Overflow("tokens")
 
 
 def test_an_error_of_the_overflow_kind_counts_whatever_it_says():

@@ -134,6 +134,17 @@ def test_one_huge_result_is_cut_rather_than_the_history_dropped():
     assert "original length: 80000. There is no room for the rest" in said(made)
 
 
+@pytest.mark.parametrize(("words", "is_signed"), [(1300, True), (5000, False)])
+def test_signed_reasoning_stays_whole_beside_cut_results_unless_it_crowds_them(words, is_signed):
+    signed = {"anthropic": {"signature": "abc"}}
+    thought = {"type": "reasoning", "text": "hmm " * words, "providerMetadata": signed}
+    calls = [step(f"c{n}", "read", "it", "figures " * 10_000)[1] for n in range(4)]
+    reply = Message("a", "assistant", [{"type": "step-start"}, thought, *calls])
+    made = planned([Message.user("Read them.", "q"), reply], Size(4500, 10**9, 10))
+    assert made.size.tokens <= 4500
+    assert (made.messages[1].content[0].provider_data == signed) == is_signed
+
+
 @pytest.mark.parametrize(("role", "is_whole"), [("assistant", True), ("user", False)])
 def test_a_summary_stays_whole_but_not_a_users_message_with_such_an_id(role, is_whole):
     old = Message("compaction_1", role, [{"type": "text", "text": "x" * 2 * MAX_OLD_TEXT_CHARS}])
