@@ -70,6 +70,7 @@ _FILES = _any_of(
     r"\d+ pages.{,20}exceeds|many-image requests",
     r"(图片|文件)数量.{,12}(过多|超[过出限])",
 )
+_ONE_LARGE_FILE = re.compile(rf"\b(image|pdf|document|file)\b.{{,30}}{_OVER}")
 _THROTTLED = re.compile(r"rate[ _-]?limit|throttl|too many requests|quota|per min|please wait|限流")
 # These have limits of their own, which a shorter conversation would not meet either.
 _SOMETHING_ELSE = _any_of(
@@ -119,6 +120,10 @@ def overflow_of(error: BaseException) -> Overflow | None:
             return found
         if isinstance(each, ModelError) and each.kind == "context_overflow":
             return Overflow("tokens")
+        # Our adapters leave such a file out themselves. With any other model it would stay in the
+        # history, and fail every later turn.
+        if status in (400, 422) and _ONE_LARGE_FILE.search(_plain(text)):
+            return Overflow("files")
     return None
 
 

@@ -141,6 +141,18 @@ async def test_older_photos_give_way_to_notes_and_the_words_stay(sim, limit):
     assert "[Attached file 0.png (image/png). It is no longer shown." in shown(llm.taken[-1])
 
 
+async def test_a_photo_that_an_apps_own_model_refuses_for_its_size_fails_alone(sim):
+    def respond(request):
+        is_refused = any(len(getattr(part, "url", "")) > 5000 for part in parts_of(request))
+        return ModelError("image exceeds 5 MB maximum", "fatal", 400) if is_refused else "Nice."
+
+    sim.expect_error(ModelError, "too large")
+    bot = start(sim, ScriptedModel(respond=respond))
+    assert await bot.say(with_photos("Small.", photo(1000))) is None
+    assert "too large for the model" in await bot.say(with_photos("Large.", photo(9000)))
+    await talk(bot, 2)
+
+
 async def test_photos_are_summarised_before_they_fall_out_of_what_is_read(sim):
     prompts = []
 

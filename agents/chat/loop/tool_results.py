@@ -7,7 +7,9 @@ from agentsrt.agents.tools.results import readable
 
 MAX_RESULT_CHARS = 100_000
 """Of one tool result, in the model's copy, so that one call cannot crowd out the history."""
-NO_ROOM = "There is no room for the rest. Ask the tool for a smaller part."
+NO_ROOM = (
+    "There is no room for the rest. Ask for less, from the same start: a next offset skips it."
+)
 
 
 def model_result(part: Part, *, is_whole: bool = False) -> tuple[ToolResult, list[File]]:

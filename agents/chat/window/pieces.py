@@ -4,8 +4,8 @@ A call and its result share a step, so any choice of pieces makes a valid reques
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agentsrt.agents.chat.loop.prompt import IsKept, keeps_nothing, model_messages, steps_of
@@ -19,8 +19,7 @@ NO_ID = ""
 """Of a message that the loop or the app made for this request. It is never cut."""
 
 
-@dataclass(frozen=True, slots=True)
-class Form:
+class Form(Struct, frozen=True):
     """One way to show a piece."""
 
     messages: list[ModelMessage]

@@ -1,9 +1,9 @@
 """Makes the model's copy of a message cheap, and says so in it. What is stored stays whole."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agentsrt.agents.chat.loop.prompt import IsKept
@@ -24,8 +24,7 @@ OLD_RESULT = "Older results are cut to save room. If it is safe to repeat, call 
 TEXT = "It is cut to save room. If you need the rest, ask the user for it."
 
 
-@dataclass(frozen=True, slots=True)
-class Cuts:
+class Cuts(Struct, frozen=True, gc=False):
     """Lengths are in characters."""
 
     results: int | None = None

@@ -3,7 +3,6 @@
 import math
 import string
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import msgspec
 
@@ -24,8 +23,7 @@ _URL_CHARS_PER_TOKEN = {"text": 4, "pdf": 40}
 _DENSE = (string.digits + string.punctuation + string.ascii_uppercase).encode()
 
 
-@dataclass(frozen=True, slots=True)
-class Size:
+class Size(msgspec.Struct, frozen=True, gc=False):
     """The three things that providers limit."""
 
     tokens: int = 0

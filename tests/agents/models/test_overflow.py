@@ -97,7 +97,6 @@ LOOK_ALIKES = [
     (400, "Invalid 'tools': array too long. Expected an array with maximum length 128, but got an array with length 130 instead."),
     (400, "Invalid 'messages[2].tool_calls[0].id': string too long. Expected a string with maximum length 40, but got a string with length 46 instead."),
     (400, "Invalid 'input[2].call_id': string too long. Expected a string with maximum length 64, but got a string with length 80 instead."),
-    (400, "messages.0.content.1.image.source.base64: image exceeds 5 MB maximum: 6000000 bytes > 5242880 bytes"),
     (400, "Could not process image"),
     (400, "At most 0 image(s) may be provided in one prompt."),
     (400, "A maximum of 4 blocks with cache_control may be provided. Found 5."),
@@ -139,6 +138,12 @@ def test_an_overflow_is_recognised_with_its_figures(status, message, expected):
 def test_what_a_shorter_request_would_not_cure_is_no_overflow(status, message):
     assert overflow_of(provider_error({"error": {"message": message}}, status)) is None
     assert overflow_of(LibraryError(status, message)) is None
+
+
+def test_one_file_that_is_too_large_is_first_left_to_the_adapter_and_then_an_overflow():
+    message = "messages.0.content.1.image.source.base64: image exceeds 5 MB maximum: 6000000 bytes"
+    assert provider_error({"error": {"message": message}}, 400).kind == "fatal"
+    assert overflow_of(LibraryError(400, message)) == Overflow("files")
 
 
 def test_a_limit_on_the_number_of_messages_is_not_read_as_one_on_tokens():
