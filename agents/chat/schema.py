@@ -113,4 +113,8 @@ def _waits(part: dict[str, Any]) -> bool:
     return bool(is_call and part["state"] == "approval-requested")
 
 
-SCHEMA = Schema("chat", [_add_registry_and_records, _list_waiting_approvals])
+def _send_links_to_media(sql: Sql) -> None:
+    """No table changes, but an earlier release would store a posted link over the media itself."""
+
+
+SCHEMA = Schema("chat", [_add_registry_and_records, _list_waiting_approvals, _send_links_to_media])
