@@ -118,12 +118,13 @@ class ChatDriver:
     def _with_usable_links(self, message: Message) -> Message:
         if self.state.mode == "whole":
             return message
-        return media.with_links_as(message, lambda link: self._link.address.http_url(link.path))
+        return media.with_full_links(message, self._link.address.http_url)
 
     async def _load(self) -> list[Message]:
         state, size = self.state, 0
         if state.mirror is None:
             return await history.load_history(self._link.address)
+        state.fill_if_failed()
         try:
             while state.is_filling and size < history.MAX_HISTORY_BYTES:
                 if not (older := await self.load_older(MAX_PAGE_MESSAGES)):

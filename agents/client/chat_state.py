@@ -189,6 +189,7 @@ class ChatState:
                 self.show_mirror(is_new_start=bool(frame.get("connect")))
             case frames.CHANGES if self.mirror is not None:
                 self.mirror.apply(frame)
+                self.fill_if_failed()
                 self.show_mirror()
             case frames.MESSAGE_UPDATED:
                 message = self._prepare(to_messages([frame.get("message")])[0])
@@ -199,6 +200,11 @@ class ChatState:
                 self.is_recovering = bool(frame.get("recovering"))
             case frames.CLEAR:
                 self._cleared()
+
+    def fill_if_failed(self) -> None:
+        """After a load that failed, the newest messages must not pass for the whole history."""
+        if self.mirror is not None and self.mode == "whole" and self.transcript.error:
+            self.is_filling = self.mirror.has_older
 
     def show_mirror(self, *, is_new_start: bool = False) -> None:
         if self.mirror is None or (self.is_clearing and not is_new_start):

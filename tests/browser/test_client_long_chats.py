@@ -134,11 +134,14 @@ def test_a_whole_history_that_lacks_a_page_is_a_failure_that_can_be_retried(plai
     plain_room.context.route("**/get-messages?*", lambda route: route.fulfill(status=503))
     page = tabs.open(plain_room.url(), plain_room.context)
     expect(page.get_by_role("alert")).to_contain_text("HTTP 503")
-    assert page.evaluate("chat.historyStatus") == "failed"
+    assert page.evaluate(f"[chat.historyStatus, {IDS}]") == ["failed", ids(10, 60)]
+    send(page, "say one")
+    expect_last(page, "one")
+    expect(page.get_by_role("alert")).to_contain_text("HTTP 503")
     plain_room.context.unroute("**/get-messages?*")
     page.get_by_role("button", name="Try again").click()
-    expect_last(page, "say 59")
-    assert page.evaluate(IDS) == ids(0, 60)
+    page.wait_for_function("() => chat.historyStatus === 'loaded'")
+    assert page.evaluate(IDS)[:-2] == ids(0, 60)
 
 
 def test_loaded_pages_stay_right_through_changes_and_a_reconnect(room):

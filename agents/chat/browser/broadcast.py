@@ -98,8 +98,7 @@ class Browsers(Listener):
         if chat_mode_of(connection) or connection in self._have_probed or self.stream is not None:
             return
         self._have_probed.add(connection)
-        shown = self.shown
-        if not shown.surely_has_room() and len(shown.window()) < len(self._store.transcript):
+        if self.shown.count_before_window():
             self._send_snapshot([connection], connect=True)
 
     def done_frame(

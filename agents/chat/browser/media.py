@@ -18,6 +18,7 @@ SEGMENT = "get-media"
 _NAME = re.compile(r"(?P<digest>[0-9a-f]{32})-(?P<message>[A-Za-z0-9_-]+)")
 _LINK = re.compile(rf"(?:https?://[^?#]*/|/[^?#]*/)?{SEGMENT}/(?P<name>[\w-]+)(?:[?#].*)?")
 _DATA_URL = re.compile(r"data:(?:[\w.+-]+/[\w.+-]+)?(?:;[^,]{0,255})?,")
+_BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]*={0,2}\s*")
 _FILE_PARTS = ("file", "reasoning-file")
 _BARE_KEYS = ("data", "blob")
 
@@ -72,8 +73,18 @@ def with_links(message: Message, max_inline: int) -> Message:
     return swapped(message, link)
 
 
-def with_links_as(message: Message, url_of: Callable[[Link], str]) -> Message:
-    return swapped(message, lambda text, _: url_of(link) if (link := Link.at(text)) else text)
+def with_full_links(message: Message, url_of: Callable[[str], str]) -> Message:
+    """A link that is a URL already was stored by the app, and may lead to another agent."""
+
+    def full(text: str, bare_type: str | None) -> str:
+        link = Link.at(text) if text.startswith(SEGMENT) else None
+        return url_of(link.path) if link else text
+
+    return swapped(message, full)
+
+
+def with_relative_links(message: Message) -> Message:
+    return swapped(message, lambda text, _: link.path if (link := Link.at(text)) else text)
 
 
 def media_in(message: Message) -> dict[str, Media]:
@@ -124,7 +135,10 @@ def swapped_output(value: Any, swap: Swap, bare_type: str | None = None) -> Any:
 
 
 def _is_media(text: str, bare_type: str | None) -> bool:
-    return bare_type is not None or _DATA_URL.match(text) is not None
+    if _DATA_URL.match(text):
+        return True
+    # Any tool may return a `uri`, a `mimeType` and plain text as its `data`.
+    return bare_type is not None and _BASE64.fullmatch(text) is not None
 
 
 def _digest(text: str) -> str:

@@ -80,8 +80,8 @@ class PostedLinks:
             if self._transcript.holds_exactly(message):
                 return message  # The app itself stored what looks like a link.
         else:
-            relative = media.with_links_as(message, lambda link: link.path)
-            if relative == msgspec.json.decode(piece.json, type=Message):
+            sent = msgspec.json.decode(piece.json, type=Message)
+            if media.with_relative_links(message) == media.with_relative_links(sent):
                 return Unchanged.of(message)  # As nearly all are, so their media is not read.
         return replace(message, parts=[self._part(message.id, part) for part in message.parts])
 

@@ -15,6 +15,7 @@ from agentsrt.agents.chat.browser import frames, media
 from agentsrt.agents.chat.browser.broadcast import Browsers
 from agentsrt.agents.chat.browser.downloads import download
 from agentsrt.agents.chat.browser.history_pages import history
+from agentsrt.agents.chat.browser.partial_posts import with_unsent
 from agentsrt.agents.chat.browser.posted_links import PostedLinks
 from agentsrt.agents.chat.browser.vetting import vetted_edit, vetted_request
 from agentsrt.agents.chat.consent.authority import RefusedError
@@ -155,17 +156,23 @@ class ChatProtocol:
             self._browsers.show_history(connection)
             self._browsers.handshake.ack(connection, request.id)
             return
-        if chat_mode_of(connection):
+        transcript, shown = self._store.transcript, self._browsers.shown
+        if is_ours := chat_mode_of(connection) is not None:
             self._check_is_new(request)
-        links = PostedLinks(self._store, self._browsers.shown)
-        request = replace(request, messages=links.resolved(request.messages, is_request=True))
+        links = PostedLinks(self._store, shown)
+        posted = with_unsent(
+            links.resolved(request.messages, is_request=True),
+            transcript,
+            lambda: len(transcript) if is_ours else shown.count_before_window(),
+        )
+        request = replace(request, messages=posted)
         was_overruled = False
         if not self._trusts:
             request, was_overruled = vetted_request(self._engine, request)
         agrees = self._engine.intake.submit(request, connection)
         if not agrees or was_overruled:
             self._browsers.show_history(connection)
-        if not chat_mode_of(connection) and links.is_sender_behind():
+        if not is_ours and links.is_sender_behind():
             self._browsers.owed_a_snapshot.add(connection)
 
     def _check_is_new(self, request: ChatRequest) -> None:

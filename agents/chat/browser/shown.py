@@ -29,8 +29,7 @@ class Piece(NamedTuple):
         """With absolute links, for a client that puts them in a page as they are."""
         if not self.has_links:
             return self.json
-        message = media.with_links_as(_decoder.decode(self.json), lambda link: place.url(link.path))
-        return msgspec.json.encode(message)
+        return msgspec.json.encode(media.with_full_links(_decoder.decode(self.json), place.url))
 
 
 class Shown:
@@ -114,6 +113,10 @@ class Shown:
                 break
             pieces.append(piece)
         return pieces[::-1]
+
+    def count_before_window(self) -> int:
+        """How many of the oldest messages it leaves out for want of room."""
+        return 0 if self.surely_has_room() else len(self._transcript) - len(self.window())
 
     def page(
         self, before: str | None, limit: int, room: int, *, is_inline: bool

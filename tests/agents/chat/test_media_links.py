@@ -191,6 +191,27 @@ async def test_a_tools_image_is_a_link_once_the_reply_is_stored(machine, output)
         assert calls_of((await stored(chat))[1])[0]["output"] == output
 
 
+async def test_plain_text_and_another_agents_link_reach_clients_as_the_tool_gave_them(machine):
+    others = {
+        "table": {"uri": "file:a.csv", "mimeType": "text/csv", "data": "a,b\n" * 20_000},
+        "elsewhere": f"https://files.example/agents/bot/x/get-media/{'a' * 32}-cA",
+    }
+    output = others | {"shot": data_url(picture("shot"))}
+
+    @tool
+    async def shoot(self):
+        return output
+
+    chat = Chat(machine, call("shoot", {}), "Done.", "Again.", shoot=shoot)
+    async with chat.running() as tab:
+        await send(tab, "r1", [user("go")])
+        sent = calls_of(shown(tab)[1])[0]["output"]
+        assert {key: sent[key] for key in others} == others
+        assert (await fetch(chat, sent["shot"])).body == picture("shot")
+        await send(tab, "r2", [*shown(tab), user("more")])
+        assert calls_of((await stored(chat))[1])[0]["output"] == output
+
+
 async def test_a_link_in_a_clients_tool_result_is_the_media_too(machine):
     chat = Chat(machine, call("ask", {}), "Done.")
     async with chat.running() as tab:

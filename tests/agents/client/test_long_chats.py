@@ -100,6 +100,18 @@ async def test_a_history_loads_although_no_one_response_may_hold_it(monkeypatch)
         assert await fetch_messages(net.bot) == earlier
 
 
+async def test_a_whole_history_that_lacks_a_page_stays_failed_until_it_has_it(monkeypatch):
+    async with long_chat("One.", "Two.") as net:
+        monkeypatch.setattr(protocol, "history", lambda *_: JSONResponse("", 503))
+        async with open_chat(net.bot) as chat:
+            assert (await chat.send("Hi")).text == "One."
+            assert (chat.history_status, chat.has_older) == ("failed", True)
+            assert [each.text for each in chat.messages[-2:]] == ["Hi", "One."]
+            monkeypatch.undo()
+            assert (await chat.send("Hi")).text == "Two."
+            assert (chat.history_status, chat.messages[:-4]) == ("loaded", EARLIER)
+
+
 async def test_a_message_that_is_too_large_fails_alone():
     async with long_chat("Hello.", earlier=[]) as net, open_chat(net.bot) as chat:
         large, small = chat.send("é" * (LIMIT // 2)), chat.send("Hi")

@@ -162,7 +162,11 @@ export class ChatState {
     const hasFailed = result instanceof ChatError;
     if (mirror.isShort && hasFailed) {
       mirror.dropGoal();
-      if (mirror.isShort) this.loaded(transcript.wantedLoad, result);
+      if (!mirror.isShort) return;
+      // The socket works, and the newest messages are better than none.
+      if (mirror.messages.length && !this.#isClearing) transcript.replaceAll(mirror.messages);
+      transcript.failLoad(result);
+      this.resume.gotHistory();
     } else if (mirror.isShort) {
       mirror.prepend(result);
     } else if (hasFailed) {
