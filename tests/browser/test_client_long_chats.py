@@ -265,7 +265,7 @@ def test_a_message_that_is_too_large_fails_alone_and_comes_back_to_the_box(plain
     assert page.evaluate("chat.hasEarlier") is not is_older
     send(page, large)
     expect(page.get_by_role("alert")).to_contain_text("too large")
-    assert page.get_by_role("textbox", name="Message").input_value() == large
+    expect(page.get_by_role("textbox", name="Message")).to_have_value(large)
     send(page, "say next")
     expect_last(page, "next")
     assert page.evaluate("chat.messages.slice(-3).map(textOf)") == ["say 59", "say next", "next"]
