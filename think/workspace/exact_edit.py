@@ -161,11 +161,15 @@ def _check_margin_was_seen(margin: str, old: str, new: str) -> None:
     """A model that leaves out the first line's indentation may have left out the others' too."""
     if "\n" in old.rstrip("\n"):
         return
-    following = new.split("\n")[1:2]
-    if following and following[0].strip() and not following[0].startswith(margin):
+    first, second = (*new.split("\n", 2), "")[:2]
+    if not second.strip() or second.startswith(margin):
+        return
+    # Counted from the first line, the second is further in only if the first opens something.
+    opens = first.rstrip().endswith((":", "{", "(", "["))
+    if opens or not (indent_of(second) or second[0] in ")]}"):
         raise WorkspaceError(
             f"EINVAL: nothing was changed. That line is indented by {described(margin)}, and the "
-            f"next line of new_string by {described(indent_of(following[0]))}. Start both strings "
+            f"next line of new_string by {described(indent_of(second))}. Start both strings "
             "at the start of the line, and give every line its whole indentation."
         )
 

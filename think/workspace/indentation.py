@@ -1,6 +1,8 @@
 """Noticing that a change is indented unlike its file, whatever the file's language."""
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from agentsrt.think.workspace.alignment import common_ends
 
@@ -9,15 +11,19 @@ NEARBY_LINES = 500
 
 _OPENS_A_BLOCK = (":", "{")
 _PROSE = (".md", ".mdx", ".markdown", ".rst", ".txt")
+_MAKEFILE = re.compile(r"(^|/)(gnu)?makefile[^/]*$|\.mk$", re.IGNORECASE)
+_NOT_A_RECIPE = re.compile(
+    r" +([\w.-]+ ([:+?!]?=)|(ifn?eq|ifn?def|else|endif|include)\b|#|\$\((error|warning|info) )"
+)
+_QUOTED = re.compile(r"""("{3}|'{3}|`{3}|`).*?\1|(?<!\S)/\*(?=[\s*]).*?(\*/|\Z)""", re.DOTALL)
 
 
-@dataclass
-class _Style:
-    """Each habit, with the index of the first line that shows it."""
-
-    characters: dict[str, int] = field(default_factory=dict)
-    steps: dict[str, int] = field(default_factory=dict)
-    between_levels: int | None = None
+class _Line(NamedTuple):
+    at: int
+    character: str
+    steps: list[str]
+    """If it is the first of a block: how far it is in from each line that may have opened that."""
+    is_between_levels: bool
 
 
 def indent_of(line: str) -> str:
@@ -37,8 +43,12 @@ def misfit(path: str, before: str, after: str) -> str | None:
     old, new = before.split("\n"), after.split("\n")
     head, tail = common_ends(old, new)
     start, spare = max(0, head - NEARBY_LINES), max(0, tail - NEARBY_LINES)
-    old, new = old[start : len(old) - spare], new[start : len(new) - spare]
-    was, now = _style(old), _style(new)
+    old, new, old_code, new_code = (
+        lines[start : len(lines) - spare] for lines in (old, new, _code(before), _code(after))
+    )
+    is_make = bool(_MAKEFILE.search(path))
+    was, kept = list(_lines(old_code, is_make)), set(old)
+    typed = [each for each in _lines(new_code, is_make) if new[each.at] not in kept]
 
     def fault(at: int, habit: str) -> str:
         return (
@@ -46,42 +56,66 @@ def misfit(path: str, before: str, after: str) -> str | None:
             f"{described(indent_of(new[at]))}, but {habit}"
         )
 
-    for character, at in now.characters.items():
-        if was.characters and character not in was.characters:
-            return fault(at, f"the file indents with {'tabs' if character == ' ' else 'spaces'}")
+    characters = {each.character for each in was} - {"", " " if is_make else ""}
+    for line in typed:
+        if characters and line.character and line.character not in characters:
+            return fault(
+                line.at, f"the file indents with {'spaces' if ' ' in characters else 'tabs'}"
+            )
     if (shifted := _all_shifted(old, new)) is not None:
         return fault(shifted[0], f"the file has {described(shifted[1])} there")
     if path.lower().endswith(_PROSE):  # Its lists and samples of code each have their own width.
         return None
-    for step, at in now.steps.items():
-        if len(was.steps) == 1 and step not in was.steps:
-            return fault(at, f"each level in the file is {described(next(iter(was.steps)))}")
-    if was.characters and was.between_levels is None and now.between_levels is not None:
-        return fault(now.between_levels, "no block around it starts there")
+    seen = [{*each.steps} for each in was if each.steps]
+    if seen and len(steps := set.intersection(*seen)) == 1:
+        for line in typed:
+            if line.steps and steps.isdisjoint(line.steps):
+                return fault(line.at, f"each level in the file is {described(steps.pop())}")
+    if characters and not any(each.is_between_levels for each in was):
+        for line in typed:
+            if line.is_between_levels:
+                return fault(line.at, "no block around it starts there")
     return None
 
 
-def _style(lines: list[str]) -> _Style:
-    style, levels, opened = _Style(), [""], False
-    for at, line in enumerate(lines):
+def _code(text: str) -> list[str]:
+    """The lines, of which those that start inside a string or a comment are empty."""
+    lines = text.split("\n")
+    at = done = 0
+    for found in _QUOTED.finditer(text):
+        at += text.count("\n", done, found.start())
+        inside, done = found[0].count("\n"), found.end()
+        lines[at + 1 : at + 1 + inside] = [""] * inside
+        at += inside
+    return lines
+
+
+def _lines(code: list[str], is_make: bool) -> Iterator[_Line]:
+    """Those whose indentation follows a rule."""
+    # With each level, the indentation of the block that it is in, which differs if it hangs.
+    levels, above = [("", "")], ""
+    for at, line in enumerate(code):
         if not line.strip():
             continue
         indent = indent_of(line)
-        if indent not in ("", " "):  # One space lines up the stars of a comment.
-            style.characters.setdefault(indent[0], at)
-        if len(indent) > len(levels[-1]):
-            if opened:
-                style.steps.setdefault(indent.removeprefix(levels[-1]), at)
-            levels.append(indent)
-        while len(indent) < len(levels[-1]):
+        while len(indent) < len(levels[-1][0]):
             levels.pop()
-        if indent != levels[-1]:
-            # A line that closes a bracket may hang anywhere.
-            if style.between_levels is None and line.lstrip()[0] not in ")]}":
-                style.between_levels = at
-            levels.append(indent)
-        opened = line.rstrip().endswith(_OPENS_A_BLOCK)
-    return style
+        level, block = levels[-1]
+        steps, is_between_levels = [], False
+        if indent != level and above.endswith(_OPENS_A_BLOCK):
+            steps = [indent.removeprefix(block), indent.removeprefix(level)]
+            levels.append((indent, indent))
+        elif indent != level:
+            # A line that closes a bracket, or carries on after one, may hang anywhere.
+            hangs = line.lstrip()[0] in ")]}" or above.endswith(("),", "],", "(", "["))
+            is_between_levels = len(indent) < len(indent_of(above)) and not hangs
+            levels.append((indent, block))
+        if line.lstrip().startswith("- "):  # An item's own lines start where its text does.
+            levels.append((indent + "  ", indent))
+        is_free = above.endswith("\\") or (indent == " " and line[1] == "*")
+        if not (is_free or (is_make and _NOT_A_RECIPE.match(line))):
+            yield _Line(at, "" if indent == " " else indent[:1], steps, is_between_levels)
+        above = line.rstrip()
 
 
 def _all_shifted(old: list[str], new: list[str]) -> tuple[int, str] | None:
@@ -95,7 +129,9 @@ def _all_shifted(old: list[str], new: list[str]) -> tuple[int, str] | None:
     kept = set(was) & set(now)
     indents = {each.strip(): indent_of(each) for each in was}
     shifted = [
-        (at, indents[line.strip()]) for at, line in enumerate(new) if line.strip() in indents
+        (at, indents[line.strip()])
+        for at, line in enumerate(new)
+        if line.strip() in indents and line not in kept
     ]
     # At half the width, a line may land where a like one was, so most is enough.
-    return shifted[0] if len(shifted) > 1 and widths[1] and len(kept) * 4 < len(shifted) else None
+    return shifted[0] if len(shifted) > 1 and widths[1] and len(kept) * 3 < len(shifted) else None
