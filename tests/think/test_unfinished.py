@@ -148,3 +148,21 @@ async def test_a_stop_that_the_app_asked_for_is_told_apart_and_fails_no_prompt_s
     await lab.play(lambda step, _: step.prompt("a", "?"))
     assert (await lab.after(10)).result == "Filed."
     assert (await lab.sim.get(Stopped, "s").chat("go")).unfinished == "stop-when"
+
+
+class Employer(Base):
+    def get_tools(self):
+        return [agent_tool(Stopped, "Files.")]
+
+    async def from_code(self):
+        result = await self.run_agent_tool(Stopped, "File it.", run_id="r")
+        return result.unfinished, result.error
+
+
+async def test_a_child_that_ends_with_a_final_tool_has_not_failed(sim):
+    sim.model.reply(call("stopped", {"task": "File it."})).reply("Filed.", LOOK).reply("Told.")
+    sim.model.reply("Filed.", LOOK)
+    sim.start(App(Employer, unlisted=[Stopped]))
+    told = (await sim.get(Employer, "e").chat("go")).message.tool_calls[0].output
+    assert (told["status"], told["text"]) == ("stopped", "Filed.") and "error" not in told
+    assert tuple(await sim.get(Employer, "e").from_code()) == ("stop-when", None)

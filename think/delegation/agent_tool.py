@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentsrt.agents import wire
 from agentsrt.agents.chat.messages.message import MAX_ID_LENGTH
+from agentsrt.agents.chat.turns.unfinished import EXPLAINED
 from agentsrt.agents.current import get_current_agent
 from agentsrt.agents.tools.running_call import current_tool_call, is_outside_turn
 from agentsrt.agents.tools.tool import Input, Tool
@@ -54,6 +55,8 @@ def agent_tool(
         result = await runs.run(
             cls, task_text(input), _run_id(call.key), call.call_id, waiting_in, display_name
         )
+        if result.unfinished == "stop-when":  # Called a failure, its work might be done again.
+            return {"status": "stopped", "note": EXPLAINED["stop-when"], "text": result.summary}
         if result.unfinished is not None:
             said = {"ok": False, "status": "unfinished", "error": result.error, "retryable": False}
             return said | {"partial": result.summary}

@@ -37,7 +37,7 @@ class AgentToolResult(msgspec.Struct, frozen=True):
     """The child's text."""
     error: str | None = None
     unfinished: Unfinished | None = None
-    """Why a run that completed has no whole answer. `error` then says it in words."""
+    """Why a run that completed has no whole answer. `error` says it, except for `stop-when`."""
 
 
 class AgentRun(msgspec.Struct, kw_only=True):

@@ -256,7 +256,10 @@ class AgentRuns:
         run.summary = cut(text, MAX_TEXT_CHARS, _TOO_LONG)
         if submission is not None and submission.status == "completed":
             why = run.unfinished = submission.unfinished
-            self._end(run, "completed", why and f"The agent did not finish. {EXPLAINED[why]}")
+            if why is None or why == "stop-when":
+                self._end(run, "completed")
+            else:
+                self._end(run, "completed", f"The agent did not finish. {EXPLAINED[why]}")
         elif submission is not None and submission.status in ("aborted", "skipped"):
             self._end(run, "aborted", submission.error or "The agent's turn was stopped.")
         else:

@@ -7,11 +7,11 @@ from agentsrt.agents.chat.results import Unfinished
 
 EXPLAINED: dict[Unfinished, str] = {
     "max-steps": "It used up its steps on tool calls before it had answered.",
-    "stop-when": "Its stop condition ended it after a tool call, before it had answered.",
+    "stop-when": "Its stop condition ended it once its tool calls had run, with no closing answer.",
     "length": "Its answer was cut off at the model's limit on output tokens.",
     "content-filter": "Its answer was cut off by the provider's content filter.",
     "waiting": "It stopped at a call that needs an approval or an answer from a client.",
-    "no-answer": "It ended without writing an answer.",
+    "no-answer": "It ended without writing an answer. Any tools that it called have run.",
 }
 
 
@@ -35,7 +35,9 @@ def why_unfinished(
 def _is_paused_code(part: Part) -> bool:
     output = part.get("output")
     return (
-        isinstance(output, dict) and output.get("status") == "paused" and "execution_id" in output
+        isinstance(output, dict)
+        and output.get("status") == "paused"
+        and output.keys() >= {"execution_id", "pending"}
     )
 
 
