@@ -190,7 +190,8 @@ class _AgentLoop(Loop):
         for chunk in (each for event in self._last_results for each in self._result(event)):
             yield self._folded(chunk)
         output, said = item.unwrap(), "".join(self._closing_texts())
-        if output is not None and not (isinstance(output, str) and said.endswith(output)):
+        has_output = output is not None or self._last_results  # An output function may give None.
+        if has_output and not (isinstance(output, str) and said.endswith(output)):
             self._run.output = StoredOutput.of(output)
             if step is not None and isinstance(output, str) and not said:
                 for chunk in [*step.chunks(Text(output)), *step.close_part()]:

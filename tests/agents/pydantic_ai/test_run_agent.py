@@ -280,3 +280,12 @@ async def test_what_a_tool_adds_for_the_model_is_kept(sim):
     tab = await sim.chat(desk)
     await tab.send("Fetch it.")
     assert tab.messages[-1].tool_calls[0].output == {"text": "See below.\n\nThe document."}
+
+
+async def test_an_output_function_that_returns_nothing_has_finished_the_turn(sim):
+    def file_report(score: int) -> None: ...
+
+    filer = Agent(TheirTestModel(), output_type=file_report)
+    sim.start(App(desk := desk_of(filer), async_library="asyncio"))
+    result = await sim.get(desk, "d").save_messages([Message.user("Rate it.")])
+    assert (result.status, result.error, result.unfinished) == ("completed", None, None)
