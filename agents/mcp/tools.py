@@ -23,7 +23,7 @@ class _ServerTool(Tool):
     _checks_own_input = True  # Within bounds, since its schema is a stranger's.
 
     def _spec(self) -> ToolSpec:
-        return ToolSpec(self.name, self.description, self._offered_schema(), is_optional=True)
+        return ToolSpec(self.name, self.description, self.parameters, is_optional=True)
 
 
 def tool_name(server_id: str, name: str) -> str:

@@ -20,7 +20,6 @@ class Fallback(Enum):
     NO_TEMPERATURE = auto()
     NO_FORCED_TOOL = auto()
     NO_SCHEMA = auto()
-    OPEN_TOOL_SCHEMAS = auto()
     SHORT_CALL_IDS = auto()
     OTHER_TOKEN_LIMIT_FIELD = auto()
     ROOM_FOR_INPUT = auto()
@@ -61,7 +60,6 @@ _OBJECTIONS = {
     ),
     Fallback.NO_FORCED_TOOL: r"tool[_ ]choice|forced tool",
     Fallback.NO_SCHEMA: r"response_format|json_schema|output_config|text\.format|grammar",
-    Fallback.OPEN_TOOL_SCHEMAS: r"additional_?properties",
     Fallback.SHORT_CALL_IDS: r"call[_ ]id|tool_calls\W+\d+\W+id\b|tool_use\W+ids?\b",
     Fallback.OTHER_TOKEN_LIMIT_FIELD: r"(unsupported|unknown|unrecognized).{,80}max_\w*tokens",
     Fallback.LOWER_TOKEN_LIMIT: _TOKEN_LIMIT,

@@ -18,7 +18,6 @@ from agentsrt.agents.models.interface import (
     ToolResult,
     ToolSpec,
 )
-from agentsrt.agents.models.schemas import opened
 
 MAX_SETTINGS_REMEMBERED = 256
 MAX_PARTS_REMEMBERED = 50_000
@@ -60,18 +59,11 @@ class Negotiation:
 
     def fall_back(self, error: ModelError) -> bool:
         """Moves on to a plainer draft, if there is one that might answer the error."""
-        candidates = fallbacks_for(error)
-        # A keyword that is in every tool's schema is no reason to go without one tool.
-        is_about_all = Fallback.OPEN_TOOL_SCHEMAS in {*candidates} - self.fallbacks
-        if is_about_all and self._try([Fallback.OPEN_TOOL_SCHEMAS], error):
-            return True
         if (tool := self._tool_named_in(error)) is not None:
             self._lessons.refused_parts[hash(repr(tool))] = True
             self.draft, self._left_out = self._drafted(self.fallbacks)
             return True
-        return self._try(candidates, error)
-
-    def _try(self, candidates: list[Fallback], error: ModelError) -> bool:
+        candidates = fallbacks_for(error)
         refused = [*self._refused, self.draft]
         # What was tried against this very objection did not help, and is not kept.
         kept = self.fallbacks - self._tried.intersection(candidates)
@@ -132,9 +124,6 @@ class Negotiation:
         if Fallback.NO_FORCED_TOOL in fallbacks and request.tool_choice not in ("auto", "none"):
             request = _with_tool_asked_for(request)
         self._sent_tools = request.tools
-        if Fallback.OPEN_TOOL_SCHEMAS in fallbacks:
-            tools = [replace(each, parameters=opened(each.parameters)) for each in request.tools]
-            request = replace(request, tools=tools)
         return self._write(request, fallbacks), left_out
 
     def _plainer_messages(self, fallbacks: Fallbacks, left_out: list[int]) -> list[ModelMessage]:

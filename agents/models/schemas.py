@@ -71,19 +71,6 @@ def _target(reference: Any, root: Json) -> Any:
     return found
 
 
-def opened(schema: Any) -> Any:
-    """Without `"additionalProperties": false`, which some gateways to Gemini do not know."""
-    if isinstance(schema, list):
-        return list(map(opened, schema))
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: opened(each)
-        for key, each in schema.items()
-        if not (key == "additionalProperties" and each is False)
-    }
-
-
 def strict_schema(schema: Json, unsupported: Set[str] = frozenset()) -> Json | None:
     """Every field required and no other allowed, which is what providers can enforce.
 

@@ -125,36 +125,3 @@ def _conditional(schema: Schema) -> Iterator[Any]:
     yield from (schema[key] for key in _CONDITIONS[:3] if key in schema)
     for key in _CONDITIONS[3:]:
         yield from field(schema, key, dict).values()
-
-
-class _Composed(Exception):
-    """An object's keys are spread over several parts, each of which would forbid the others'."""
-
-
-def closed(schema: Schema) -> Schema:
-    """The schema with this module's rule spelled out, so that a model knows what is enforced."""
-    try:
-        result: Schema = _closed(schema, schema, 0)
-    except _Composed:
-        return schema
-    return result
-
-
-def _closed(schema: Any, root: Schema, depth: int) -> Any:
-    if isinstance(schema, list) and depth <= MAX_DEPTH:
-        return [_closed(each, root, depth + 1) for each in schema]
-    if not isinstance(schema, dict) or depth > MAX_DEPTH:
-        return schema
-    sources = len(schema.keys() & {"$ref", *_UNIONS}) + len(field(schema, "allOf", list))
-    if sources + bool(names_in(schema)) > 1 or schema.keys() & _CONDITIONS:
-        raise _Composed
-    result = dict(schema)
-    for key in schema.keys() & {"items", "prefixItems", "additionalProperties", "allOf", *_UNIONS}:
-        result[key] = _closed(schema[key], root, depth + 1)
-    for key in ("properties", "patternProperties", "$defs", "definitions"):
-        if named := field(schema, key, dict):
-            result[key] = {name: _closed(each, root, depth + 1) for name, each in named.items()}
-    is_whole = not sources and field(schema, "properties", dict).keys() >= {*names_in(schema)}
-    if is_whole and lists_its_keys(schema, root) and not allows_more(schema):
-        result["additionalProperties"] = False
-    return result

@@ -94,12 +94,14 @@ class Inputs:
                     full[key] = plain
         return full
 
-    def schema(self, described: dict[str, str]) -> dict[str, Any]:
-        whole = schema_of(self._shape, shows_ignored_extras=True)
+    def schema(
+        self, described: dict[str, str], *, shows_ignored_extras: bool = False
+    ) -> dict[str, Any]:
+        whole = schema_of(self._shape, shows_ignored_extras=shows_ignored_extras)
         definitions = whole.pop("$defs")
         properties = definitions[whole["$ref"].rpartition("/")[2]]["properties"]
         for key, annotation in self._for_pydantic.items():
-            own = schema_of(annotation, shows_ignored_extras=True)
+            own = schema_of(annotation, shows_ignored_extras=shows_ignored_extras)
             properties[key] = without_definitions(own, definitions)
         return _flattened(whole, definitions, self._signature, described)
 

@@ -20,7 +20,6 @@ from agentsrt.agents.tools.full_input import (
     says_the_same,
     with_schema_defaults,
 )
-from agentsrt.agents.tools.object_schema import closed
 from agentsrt.agents.tools.result_type import check_result_type
 from agentsrt.agents.tools.unknown_arguments import check_known
 from agentsrt.runtime.aio.crossing import any_library, call_app
@@ -163,10 +162,7 @@ class Tool:
             raise ValueError(CHANGED)
 
     def _spec(self) -> ToolSpec:
-        return ToolSpec(self.name, self.description, self._offered_schema())
-
-    def _offered_schema(self) -> dict[str, Any]:
-        return self.parameters | closed(self._declared_schema())
+        return ToolSpec(self.name, self.description, self.parameters)
 
 
 class _Shape:
@@ -187,17 +183,14 @@ class _Shape:
 
     @cached_property
     def input_schema(self) -> dict[str, Any]:
-        return self.inputs.schema(self._described)
+        """To check keys against. Some providers refuse the keyword that it adds."""
+        return self.inputs.schema(self._described, shows_ignored_extras=True)
 
     @cached_property
     def schema(self) -> dict[str, Any]:
         if self._has_result:
             check_result_type(self._name, self.signature)
-        return self.input_schema
-
-    @cached_property
-    def closed_schema(self) -> dict[str, Any]:
-        return closed(self.schema)
+        return self.inputs.schema(self._described)
 
 
 class FunctionTool(Tool):
@@ -270,9 +263,6 @@ class FunctionTool(Tool):
             raise
         check_known(input, self._shape.input_schema, arguments)
         return arguments
-
-    def _offered_schema(self) -> dict[str, Any]:
-        return self._shape.closed_schema
 
     def _checked(self, input: Input) -> Input:
         return self._shape.inputs.checked(input)

@@ -65,7 +65,7 @@ app = App(Worker, Hooked, unlisted=[Researcher])
 
 
 @pytest.mark.parametrize("cls", [Worker, Hooked])
-async def test_every_kind_of_tool_refuses_it_and_offers_a_schema_that_says_so(sim, cls):
+async def test_every_kind_of_tool_refuses_it_with_no_keyword_that_a_provider_may_lack(sim, cls):
     names = [*(each.name for each in TOOLS), "declared"]
     sim.model.reply(*(call(name, WRONG) for name in names)).reply("Sorry.")
     sim.start(app)
@@ -74,7 +74,7 @@ async def test_every_kind_of_tool_refuses_it_and_offers_a_schema_that_says_so(si
     assert [TOLD in each.error for each in tab.messages[-1].tool_calls] == [True] * len(names)
     assert (sim.effects.count("ran"), await sim.get(cls, "default").waiting()) == (0, [])
     offered = sim.model.requests[0].tools
-    assert {each.parameters["additionalProperties"] for each in offered} == {False}
+    assert not any("additionalProperties" in each.parameters for each in offered)
     assert [each.name for each in offered if each.is_optional] == ["tool_s_mcp"]
 
 

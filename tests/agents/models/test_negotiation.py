@@ -149,21 +149,6 @@ async def test_a_strangers_tool_that_a_provider_refuses_costs_only_that_tool(com
     assert offered == [["good", "odd"], ["good"], ["good"]]
 
 
-async def test_a_provider_that_knows_no_closed_schemas_gets_open_ones_and_every_tool():
-    shut = {"type": "object", "properties": {}, "additionalProperties": False}
-    schema = shut | {"properties": {"inner": {"anyOf": [shut]}}}
-    tools = [ToolSpec("theirs", "", schema, is_optional=True), ToolSpec("own", "", schema)]
-    complaint = (
-        "Unknown name \"additionalProperties\" at 'tools[0].function_declarations[0].parameters'"
-    )
-    async with providing(Refusal(400, complaint), CHAT, CHAT) as provider:
-        for _ in range(2):
-            await collect(chat(provider.url), ModelRequest(messages=[user("Hi")], tools=tools))
-    sent = [each.body["tools"] for each in provider.requests]
-    counts = [(len(each), repr(each).count("additionalProperties")) for each in sent]
-    assert counts == [(2, 4), (2, 0), (2, 0)]
-
-
 async def test_the_apps_own_tool_is_never_left_out():
     request = ModelRequest(messages=[user("Hi")], tools=[ToolSpec("own", "", {})])
     async with providing(Refusal(400, "Invalid schema for function 'own'")) as provider:

@@ -14,7 +14,6 @@ from typing_extensions import TypedDict
 
 from agentsrt import CopyError, Tool, tool
 from agentsrt.agents.models.schemas import tool_schema
-from agentsrt.agents.tools.object_schema import closed
 from agentsrt.agents.tools.unknown_arguments import check_known
 
 
@@ -128,16 +127,14 @@ def is_offered(made, input):
         ),
     ],
 )
-async def test_a_misspelt_field_is_refused_at_any_depth_as_the_schema_says(
-    annotation, around, place
-):
+async def test_a_misspelt_field_is_refused_at_any_depth(annotation, around, place):
     look = taking(annotation)
     right, wrong = ({"value": around({key: True})} for key in ("dry_run", "dryRun"))
     await look.run(right)
     with pytest.raises(CopyError) as raised:
         await look.run(wrong)
     assert str(raised.value).startswith(f"`{place}` has no field 'dryRun'. Did you mean 'dry_run'?")
-    assert is_offered(look, right) and not is_offered(look, wrong)
+    assert is_offered(look, right)
 
 
 @pytest.mark.parametrize(
@@ -259,7 +256,6 @@ JSON = st.recursive(
 @settings(max_examples=60)
 @given(st.dictionaries(KEYS, JSON, max_size=5), st.dictionaries(KEYS, JSON, max_size=2))
 def test_a_malformed_schema_breaks_nothing(schema, input):
-    assert closed(closed(schema)) == closed(schema)
     try:
         check_known(input, schema)
     except CopyError as error:
