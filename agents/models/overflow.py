@@ -70,6 +70,7 @@ _FILES = _any_of(
     r"\d+ pages.{,20}exceeds|many-image requests",
     r"(图片|文件)数量.{,12}(过多|超[过出限])",
 )
+_ONE_LARGE_FILE = re.compile(rf"\b(image|pdf|document|file)\b.{{,30}}{_OVER}")
 _THROTTLED = re.compile(r"rate[ _-]?limit|throttl|too many requests|quota|per min|please wait|限流")
 # These have limits of their own, which a shorter conversation would not meet either.
 _SOMETHING_ELSE = _any_of(
@@ -77,7 +78,8 @@ _SOMETHING_ELSE = _any_of(
     r"at most \d+ (completion|output) tokens|output (tokens? )?limit",
     r"(max_\w*tokens|maximum tokens you requested)\W+(\d+\W+)?(exceeds|must be|cannot|is greater)"
     r"(?<!\+ max_new_tokens must be)(?!.*\b(input|prompt|messages)\b)",
-    r"(access|api|auth\w*|bearer) token",
+    r"(access|api|auth\w*|bearer|fetching|refreshing|first) token",
+    r"timed out|deadline exceeded|(monthly|daily) (token )?budget|^usagelimitexceeded",
     r"too many tools|(\b(tools|functions)\b\S{,40}|(id|name):) (array|string) too long",
 )
 
@@ -118,6 +120,10 @@ def overflow_of(error: BaseException) -> Overflow | None:
             return found
         if isinstance(each, ModelError) and each.kind == "context_overflow":
             return Overflow("tokens")
+        # Our adapters leave such a file out themselves. With any other model it would stay in the
+        # history, and fail every later turn.
+        if status in (400, 422) and _ONE_LARGE_FILE.search(_plain(text)):
+            return Overflow("files")
     return None
 
 
@@ -128,6 +134,8 @@ def overflow_in(message: str, status: int | None) -> Overflow | None:
         return None
     if status == 429 or _THROTTLED.search(text):
         return _over_a_whole_allowance(text) or (Overflow("tokens") if status == 413 else None)
+    if "array too long" in text and _TOKENS.search(text):
+        return Overflow("tokens")  # Its figures count messages.
     if _FILES.search(text):
         return Overflow("files", _figure(text, _LIMIT))
     is_bytes = status == 413 or _BYTES.search(text)
@@ -141,6 +149,7 @@ def overflow_in(message: str, status: int | None) -> Overflow | None:
 def _plain(message: str) -> str:
     text = re.sub(r"https?://\S+|[`'\"\\]", "", message[:MAX_CHARS_READ].lower())
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
+    text = re.sub(r"(\d{13})\d+", r"\1", text)  # A long run of digits makes the patterns slow.
     text = text.replace("limit (2013)", "limit")  # This is MiniMax's code for the error.
     return " ".join(text.replace("(s)", "s").replace("u003e", ">").split())
 

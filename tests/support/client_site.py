@@ -12,12 +12,17 @@ from support.client_app import PAUSE
 from support.process import Server
 
 APP = Path(__file__).with_name("client_app.py")
+# A server that does not know the parameter acts as if it were not there.
+OLDER_SERVER = """window.WebSocket = class extends WebSocket {
+  constructor(url) { super(String(url).replace(/&_chat=\\w+/, "")); }
+}"""
 
 
 class Site:
-    def __init__(self, folder):
+    def __init__(self, folder, app=APP):
         self.folder = folder
-        self.server = Server(folder, APP)
+        self._app = app
+        self.server = Server(folder, app)
         self.port = self.server.port
         self.url = f"http://127.0.0.1:{self.port}"
 
@@ -26,7 +31,7 @@ class Site:
         self.server = None
 
     def restart(self):
-        self.server = Server(self.folder, APP, "--port", self.port)
+        self.server = Server(self.folder, self._app, "--port", self.port)
         assert self.server.port == self.port
 
     def open_gate(self, number=1):

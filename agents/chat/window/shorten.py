@@ -1,9 +1,9 @@
 """Makes the model's copy of a message cheap, and says so in it. What is stored stays whole."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agentsrt.agents.chat.loop.prompt import IsKept
@@ -24,8 +24,7 @@ OLD_RESULT = "Older results are cut to save room. If it is safe to repeat, call 
 TEXT = "It is cut to save room. If you need the rest, ask the user for it."
 
 
-@dataclass(frozen=True, slots=True)
-class Cuts:
+class Cuts(Struct, frozen=True, gc=False):
     """Lengths are in characters."""
 
     results: int | None = None
@@ -33,6 +32,8 @@ class Cuts:
     files: bool = False
     is_newest: bool = False
     """The model has not read this step's results yet, so its own words give way as much."""
+    reasoning: bool = False
+    """It loses its signature by a cut, and with that the provider takes none of it."""
 
 
 def with_older_shortened(messages: Sequence[Message], is_kept: IsKept) -> list[Message]:
@@ -58,7 +59,7 @@ def _part(part: Part, cuts: Cuts) -> Part:
         return {"type": "text", "text": text}
     if is_tool(part):
         return _call(part, cuts)
-    is_cut = part["type"] == "text" or (part["type"] == "reasoning" and cuts.is_newest)
+    is_cut = part["type"] == "text" or (part["type"] == "reasoning" and cuts.reasoning)
     if is_cut and cuts.texts is not None and len(part["text"]) > cuts.texts:
         return {"type": part["type"], "text": cut(part["text"], cuts.texts, TEXT)}
     return part

@@ -97,12 +97,15 @@ LOOK_ALIKES = [
     (400, "Invalid 'tools': array too long. Expected an array with maximum length 128, but got an array with length 130 instead."),
     (400, "Invalid 'messages[2].tool_calls[0].id': string too long. Expected a string with maximum length 40, but got a string with length 46 instead."),
     (400, "Invalid 'input[2].call_id': string too long. Expected a string with maximum length 64, but got a string with length 80 instead."),
-    (400, "messages.0.content.1.image.source.base64: image exceeds 5 MB maximum: 6000000 bytes > 5242880 bytes"),
     (400, "Could not process image"),
     (400, "At most 0 image(s) may be provided in one prompt."),
     (400, "A maximum of 4 blocks with cache_control may be provided. Found 5."),
     (500, "context deadline exceeded"),
     (504, "The request took too long"),
+    (504, "Request timed out: the request took longer than 60s to produce the first token"),
+    (500, "rpc error: context deadline exceeded while reading tokens"),
+    (None, "Request failed: retries exceeded while fetching token"),
+    (403, "The request exceeded your monthly budget of tokens"),
     (401, "The request's access token is invalid or has exceeded its lifetime"),
     (400, "请求频率超过限制"),
 ]
@@ -135,6 +138,17 @@ def test_an_overflow_is_recognised_with_its_figures(status, message, expected):
 def test_what_a_shorter_request_would_not_cure_is_no_overflow(status, message):
     assert overflow_of(provider_error({"error": {"message": message}}, status)) is None
     assert overflow_of(LibraryError(status, message)) is None
+
+
+def test_one_file_that_is_too_large_is_first_left_to_the_adapter_and_then_an_overflow():
+    message = "messages.0.content.1.image.source.base64: image exceeds 5 MB maximum: 6000000 bytes"
+    assert provider_error({"error": {"message": message}}, 400).kind == "fatal"
+    assert overflow_of(LibraryError(400, message)) == Overflow("files")
+
+
+def test_a_limit_on_the_number_of_messages_is_not_read_as_one_on_tokens():
+    message = "Invalid 'messages': array too long. Expected an array with maximum length 2048."
+    assert overflow_of(LibraryError(400, message)) == Overflow("tokens")
 
 
 def test_an_error_of_the_overflow_kind_counts_whatever_it_says():
