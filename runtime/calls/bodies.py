@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import trio
 from starlette.requests import Request, empty_receive
 
-from agentsrt.runtime.aio.crossing import in_trio_code
+from agentsrt.runtime.aio.crossing import await_trio, in_trio_code
 from agentsrt.runtime.errors import ConnectionLostError
 from agentsrt.runtime.waiting import Reply
 
@@ -26,6 +26,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 PLACE_KEPT_FOR = 0.05
 """Seconds that later calls wait for the body of a request that was made before them."""
+_BEING_READ = "_agentsrt_body"
+"""On a request. Two readers would each get some of its chunks, so the second waits for this."""
 
 
 def body_at_hand(request: Request) -> bytes | None:
@@ -48,11 +50,14 @@ def read_body(
         on_slow()
 
     async def read() -> None:
+        first: Reply[bytes] = vars(request).setdefault(_BEING_READ, body)
         try:
-            body.resolve(await request.body())
+            body.resolve(await (request.body() if first is body else await_trio(first.wait())))
         except Exception as error:
             body.reject(error)
         finally:
+            if first is body:
+                del vars(request)[_BEING_READ]
             body.reject(ConnectionLostError())
 
     node.start_task(time_it)

@@ -32,7 +32,7 @@ def new_unique_id(cls: type[Actor]) -> ActorId:
 
 def id_from_string(cls: type[Actor], text: str) -> ActorId:
     """The reverse of `ActorId.to_string`. Raises `InvalidNameError` for any other text."""
-    with suppress(ValueError, TypeError):
+    with suppress(ValueError, TypeError, KeyError):  # The last is a dict's, from Python 3.12.
         actor = ActorId(stored_name(cls), bytes.fromhex(text[CHECK_DIGITS:]).decode())
         if actor.to_string() == text:
             return actor

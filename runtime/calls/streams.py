@@ -19,7 +19,7 @@ import trio
 
 from agentsrt.runtime.aio.crossing import await_trio
 from agentsrt.runtime.calls.arguments import Callbacks
-from agentsrt.runtime.errors import LimitError
+from agentsrt.runtime.errors import LimitError, TransactionError
 from agentsrt.runtime.waiting import Nudge, Reply
 
 if TYPE_CHECKING:
@@ -110,20 +110,33 @@ class Producer:
             self._instance.tasks.report("stream:error", failure)
 
     def _send(self, item: object) -> None:
+        self._refuse_inside_transaction()
         packed = self._party.pack(item)
         self._unread_items += 1
         self._unread_bytes += len(packed)
         # A lost item must fail the stream, even if superseded code goes on to finish it.
         self._instance.send_out(partial(self._sink.put, packed), self._sink.reply.reject)
 
+    def _refuse_inside_transaction(self) -> None:
+        """The wait that follows an item would undo the writes that the item may tell of."""
+        database = self._instance.committer.database
+        undone = database.undo_count
+        self._instance.note_await()
+        if database.undo_count != undone:
+            raise TransactionError(
+                "A stream yielded inside `with storage.transaction():`, so the block's writes "
+                "were rolled back and the item was not sent. Yield after the block."
+            )
+
     async def _is_next_wanted(self) -> bool:
         reply, limit = self._sink.reply, self._instance.settings.stream_read_timeout
         self._is_at_yield = True
         # The generator may have yielded inside a cancel scope, which only it can catch.
-        with trio.move_on_after(limit, shield=True):
+        with trio.move_on_after(limit, shield=True) as patience:
             await trio.lowlevel.checkpoint()
             while self._is_full and not reply.done:
                 await self._changed.wait()
+                patience.relative_deadline = limit  # One item taken may not make room.
         self._is_at_yield = False
         if self._is_full and not reply.done:
             raise LimitError(

@@ -6,6 +6,7 @@ import inspect
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import msgspec
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _RUNTIME_HOOKS = frozenset(name for name in vars(Actor) if not name.startswith("_"))
+_ASYNC_FLAGS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class Generation:
@@ -363,13 +365,26 @@ def _yields(method: Callable[..., Any]) -> bool:
     return bool(method.__code__.co_flags & inspect.CO_ASYNC_GENERATOR)
 
 
+def _as_written(cls: type, name: str) -> object:
+    """`inspect.getattr_static` for a class's own members, at less cost to every call."""
+    for base in cls.__mro__:
+        if name in (members := base.__dict__):
+            return members[name]
+    return None
+
+
+def _is_async(member: object) -> bool:
+    return isinstance(member, FunctionType) and (
+        bool(member.__code__.co_flags & _ASYNC_FLAGS) or inspect.iscoroutinefunction(member)
+    )
+
+
 def _method(cls: type[Actor], name: str) -> Callable[..., Any]:
     found = getattr(cls, name, None)
     if found is None:
         raise UnknownMethodError(f"{cls.__name__} has no method {name!r}.")
-    is_plain = inspect.isfunction(inspect.getattr_static(cls, name, None))
     hidden = name.startswith("_") or name in _RUNTIME_HOOKS
-    if hidden or not is_plain or not (inspect.iscoroutinefunction(found) or _yields(found)):
+    if hidden or not _is_async(_as_written(cls, name)):
         raise UnknownMethodError(
             f"{cls.__name__}.{name} cannot be reached through a stub. Only an actor's own public "
             "`async def` methods can: add one that does this."
