@@ -29,7 +29,7 @@ from agentsrt.runtime.settings import Settings
 from agentsrt.runtime.storage import guard
 from agentsrt.runtime.storage.flags import Flags
 from agentsrt.runtime.storage.queries import OpenQueries, Query, Row as Row
-from agentsrt.runtime.storage.redo import FAILED, CannotRedoError, Redo, frozen
+from agentsrt.runtime.storage.redo import FAILED, CannotRedoError, Redo, Start, frozen
 from agentsrt.runtime.storage.statements import (
     ALTER,
     OTHER,
@@ -81,6 +81,8 @@ class Database:
         self._token = trio.lowlevel.current_trio_token()
         self._on_loan = threading.Lock()
         self._trusted = False
+        self._has_begun = False
+        """Whether a transaction should be open, so that its absence means a rollback."""
         self._refusal: str | None = None
         self._fence: Exception | None = None
         self._savepoints: list[_Savepoint] = []
@@ -122,10 +124,12 @@ class Database:
                 if kind == PRAGMA or (kind == WRITE and "returning" in statement.lower()):
                     return self._columns_of(statement, bindings), rows
                 return [], rows
+            cursor: apsw.Cursor | None
             try:
                 cursor = self._start(statement, bindings, trusted=False)
                 rows = [*islice(cursor, FIRST_ROWS)]
             except _FAULTS as error:
+                cursor = None  # The traceback would keep it unfinished, and its table locked.
                 raise self._explain(error) from error
             columns = self._columns.get(statement) or self._columns_of(statement, bindings)
             if len(rows) < FIRST_ROWS:
@@ -285,6 +289,7 @@ class Database:
         if not connection.in_transaction:
             self._trusted = True
             connection.execute(_TRUSTED_MARK + "BEGIN")
+            self._has_begun = True
         self._trusted = trusted
         return connection.execute(_TRUSTED_MARK + statement if trusted else statement, bindings)
 
@@ -299,17 +304,18 @@ class Database:
             self._queries.set_aside()
             self._columns.clear()
         changes_before = connection.total_changes()
-        start = (time(), connection.last_insert_rowid(), redo.dice.throws)
         try:
             try:
                 if kind == WRITE and self._queries.listed:
                     self._trusted = trusted
                     self._queries.before_write(statement, bindings)
+                start = self._starting_point()
                 rows = self._start(statement, bindings, trusted=trusted).fetchall()
             except apsw.SQLError as error:
                 if not self._is_about_external_content(error):
                     raise
                 with self._shadow_tables_open():
+                    start = self._starting_point()
                     rows = self._start(statement, bindings, trusted=trusted).fetchall()
             if kind == PRAGMA:
                 self._flags.settle()
@@ -317,7 +323,9 @@ class Database:
             self.rows_written += connection.total_changes() - changes_before
             return rows
         except _FAULTS as error:
-            if connection.in_transaction and connection.total_changes() != changes_before:
+            # A statement that found no room kept nothing, and may have no end without the limit.
+            may_have_kept = connection.in_transaction and not isinstance(error, apsw.FullError)
+            if may_have_kept and connection.total_changes() != changes_before:
                 redo.note(statement, bindings, start, FAILED)
             raise self._explain(error) from error
         finally:
@@ -327,6 +335,11 @@ class Database:
                     self._on_first_write()
                 elif kind != SAVEPOINT:
                     self._forget_if_clean()
+
+    def _starting_point(self) -> Start:
+        """Taken after queries are set aside, which takes time and may use random numbers."""
+        connection = self._connection
+        return time(), connection.last_insert_rowid(), self._redo.dice.throws, connection.changes()
 
     def _alter(self, statement: str, bindings: Sequence[Any]) -> list[Row]:
         """The authorizer is not told a table's new name, so the outcome is checked."""
@@ -375,7 +388,7 @@ class Database:
         refusal, self._refusal = self._refusal, None
         if _is_broken_file(error):
             return self._fail(error)
-        if not self._connection.in_transaction:
+        if self._has_begun and not self._connection.in_transaction:
             try:
                 self._restore_transaction()
             except (*_FAULTS, OSError, CannotRedoError) as second:
@@ -434,7 +447,7 @@ class Database:
             self._trusted = True
             if self._connection.in_transaction:
                 self._connection.execute(_TRUSTED_MARK + verb)
-            self.dirty = False
+            self.dirty = self._has_begun = False
             self._redo.forget()
             self._flags.end_transaction()
 

@@ -9,7 +9,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any
 
 import apsw
@@ -36,6 +35,10 @@ _SIZED = frozenset({str, bytes})
 _TOO_MANY_ROWS = (
     "SQL query failed: its cursor was left open while the database changed, and its unread rows "
     "are too many to set aside. Read the cursor sooner, or give the query a LIMIT."
+)
+_OTHER_ROWS = (
+    "SQL query failed: its cursor was open while SQLite recovered from an error, and the query "
+    "gave other rows the second time. Run it again."
 )
 _NO_FILE = (
     "SQL query failed: its rows could not be set aside in a temporary file. Free some space in "
@@ -189,8 +192,8 @@ class OpenQueries:
         yield
         for query in queries:
             query._cursor = self._connection.execute(*query._source)
-            for _ in islice(query._cursor, len(query.rows)):
-                pass
+            if any(row != next(query._cursor, None) for row in query.rows):
+                query._end(SqlError(_OTHER_ROWS))
 
     def _open(self) -> list[Query]:
         queries = [query for ref in self.listed if (query := ref()) and query._owner is not None]

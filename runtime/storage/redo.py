@@ -34,8 +34,8 @@ MAX_HELD_BYTES = 16 * MIB
 FAILED = -1
 """In place of the count of a statement that failed, but may have kept some of its changes."""
 
-Start = tuple[float, int, int]
-"""The time, the last rowid and the count of random numbers when a statement began."""
+Start = tuple[float, int, int, int]
+"""The time, the last rowid, the count of random numbers and `changes()` when a statement began."""
 _Entry = tuple[str, Sequence[Any], Start, int]
 
 _ENTRY_BYTES = 300
@@ -84,16 +84,20 @@ class Redo:
             raise CannotRedoError(f"its earlier writes could not be noted: {self._lost_to}")
         connection, dice = self._connection, self.dice
         clock = self._clock = self._clock or _Clock()
-        throws, seen = dice.throws, set[str]()
+        throws, calls = dice.throws, dict[str, set[str]]()
         try:
-            for statement, bindings, (now, rowid, dice.throws), changes in self._entries:
+            for statement, bindings, (now, rowid, dice.throws, count), changes in self._entries:
                 kind = kind_of(statement)
-                if kind in (WRITE, OTHER) and statement not in seen:
-                    clock.take_over(connection, statement, bindings)
-                if kind == WRITE:
-                    seen.add(statement)
-                elif kind != SAVEPOINT:
-                    seen.clear()  # There may be a new trigger or default.
+                if kind in (WRITE, OTHER) and statement not in calls:
+                    calls[statement] = _functions_of(connection, statement, bindings)
+                    clock.take_over(connection, calls[statement])
+                called = calls.get(statement, ())
+                if "total_changes" in called or (
+                    "changes" in called and connection.changes() != count
+                ):
+                    raise CannotRedoError("an earlier write read a count of changes that is gone")
+                if kind not in (WRITE, SAVEPOINT):
+                    calls.clear()  # There may be a new trigger or default.
                 clock.now = now
                 connection.set_last_insert_rowid(rowid)
                 try:
@@ -101,7 +105,7 @@ class Redo:
                     is_same = changes != FAILED and (
                         kind != WRITE or connection.changes() == changes
                     )
-                except apsw.Error:
+                except (apsw.Error, UnicodeDecodeError):
                     if changes != FAILED:
                         raise
                     is_same = connection.in_transaction
@@ -116,6 +120,12 @@ def frozen(bindings: Sequence[Any]) -> Sequence[Any]:
     if _IMMUTABLE.issuperset(map(type, bindings)):
         return tuple(bindings)
     return tuple(map(_plain, bindings))
+
+
+def _functions_of(connection: apsw.Connection, query: str, bindings: Sequence[Any]) -> set[str]:
+    with suppress(apsw.SQLError):
+        return reach_of(connection, query, bindings).functions
+    return set()
 
 
 def _plain(value: Any) -> Any:
@@ -161,13 +171,10 @@ class _Clock:
         self._taken: set[str] = set()
         self._builtins = apsw.Connection(":memory:")
 
-    def take_over(self, connection: apsw.Connection, query: str, bindings: Sequence[Any]) -> None:
-        with suppress(apsw.SQLError):
-            called = reach_of(connection, query, bindings).functions
-            for name in called.intersection(TIME_ARGUMENTS) - self._taken:
-                call = partial(self._call, name)
-                connection.create_scalar_function(name, call, deterministic=True)
-                self._taken.add(name)
+    def take_over(self, connection: apsw.Connection, called: set[str]) -> None:
+        for name in called.intersection(TIME_ARGUMENTS) - self._taken:
+            connection.create_scalar_function(name, partial(self._call, name), deterministic=True)
+            self._taken.add(name)
 
     def _call(self, name: str, *given: Any) -> Any:
         arguments = list(given)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import apsw
@@ -32,6 +33,7 @@ _QUOTED_OR_WRITING = re.compile(
 _OPTIMIZING = re.compile(r"\bpragma_optimize\b|\boptimize\s*\(", re.IGNORECASE)
 """The only two ways in which a SELECT can write."""
 _FICKLE = {"random", "randomblob", "changes", "total_changes", "last_insert_rowid", *TIME_ARGUMENTS}
+_COUNTING = re.compile(r"\b((?:total_)?changes)\s*\(\s*\)", re.IGNORECASE)
 _WRITING = ("OpenWrite", "Clear")
 
 
@@ -75,9 +77,16 @@ class Reach(NamedTuple):
 
 def reach_of(connection: apsw.Connection, statement: str, bindings: Sequence[Any]) -> Reach:
     """From the program that SQLite compiles: https://sqlite.org/opcode.html."""
-    program = connection.execute(statement, bindings, can_cache=False, explain=1).fetchall()
-    opcodes = {step[1] for step in program}
-    steps: list[tuple[Any, ...]] = [step[1:6] for step in program]
+    if counts := _COUNTING.findall(statement):
+        # Explaining a write sets `changes()` to 0, so assume the worst instead.
+        return Reach(set(), set(), True, True, {*map(str.lower, counts), *TIME_ARGUMENTS})
+    program = connection.execute(statement, bindings, can_cache=False, explain=1)
+    steps: list[tuple[Any, ...]] = []
+    while True:
+        with suppress(UnicodeDecodeError):  # A step that only loads a blob lists it as text.
+            steps.extend(step[1:6] for step in program)
+            break
+    opcodes = {step[0] for step in steps}
     return Reach(
         {p2 for op, _, p2, _, _ in steps if op in ("OpenRead", "ReopenIdx")},
         {p2 if op == "OpenWrite" else p1 for op, p1, p2, _, _ in steps if op in _WRITING},

@@ -220,3 +220,51 @@ async def test_column_names_follow_the_schema_also_without_rows(run):
         return names + [sql.exec(query).column_names for query in last]
 
     assert await run(script) == [["a"], ["a", "b"], ["c", "b"], ["c", "b"], ["b"], []]
+
+
+@pytest.mark.parametrize("mistake", ["INSERT INTO missing VALUES (1)", None])
+async def test_an_error_elsewhere_does_not_shuffle_a_cursor_again(run, mistake):
+    async def script(ctx):
+        sql = ctx.storage.sql
+        ctx.storage.kv.put("k", 1)
+        failing = sql.exec("SELECT json(iif(i < 9, 1, '{')) FROM t")
+        rows = iter(sql.exec("SELECT i FROM t ORDER BY random()"))
+        first = [next(rows) for _ in range(10)]
+        await ctx.storage.sync()
+        with pytest.raises(SqlError):
+            sql.exec(mistake) if mistake else list(failing)
+        return sorted(numbers([*first, *rows]))
+
+    assert await run(script) == ALL
+
+
+async def test_a_blob_in_a_statement_is_no_obstacle_to_an_open_cursor(run):
+    def script(ctx):
+        sql = ctx.storage.sql
+        cursor = sql.exec("SELECT i, x'ff' FROM t")
+        sql.exec("INSERT INTO other VALUES (x'fe')")
+        assert cursor.rows_read == 2
+        sql.exec("UPDATE t SET i = i + 1000 WHERE i != x'fd'")
+        return numbers(cursor)
+
+    assert await run(script) == ALL
+
+
+async def test_a_query_that_failed_leaves_its_table_unlocked(run):
+    def script(ctx):
+        with pytest.raises(SqlError, match="decode") as kept:
+            ctx.storage.sql.exec("SELECT CAST(x'ff' AS TEXT) FROM t")
+        ctx.storage.sql.exec("DROP TABLE t")
+        del kept
+
+    await run(script)
+
+
+async def test_a_write_sees_the_count_of_changes_though_a_cursor_is_open(run):
+    def script(ctx):
+        sql = ctx.storage.sql
+        cursor = sql.exec("SELECT i FROM t")
+        sql.exec("UPDATE other SET a = 2; INSERT INTO other SELECT 3 WHERE changes() = 0")
+        return sql.exec("SELECT a FROM other").raw(), numbers(cursor)
+
+    assert await run(script) == ([(2,)], ALL)

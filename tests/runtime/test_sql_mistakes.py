@@ -350,3 +350,59 @@ async def test_a_pragma_takes_effect_each_time_that_it_is_set(run):
         return [sql.exec(each).one()["foreign_keys"] for each in statements]
 
     assert await run(script) == [0, 1, 0, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "INSERT INTO plain VALUES (x'ff80', random())",
+        "DELETE FROM plain; INSERT INTO plain VALUES (changes(), 1)",
+        "INSERT INTO plain VALUES (2, 2) RETURNING CAST(x'ff' AS TEXT)",
+        f"{ENDLESS} INSERT INTO t SELECT i, zeroblob(9000) FROM n LIMIT 500",
+    ],
+)
+async def test_an_unusual_write_has_the_same_effect_after_a_mistake(run, write):
+    async def script(ctx):
+        sql = ctx.storage.sql
+        sql.exec(SCHEMA)
+        sql.exec("CREATE TRIGGER copy AFTER INSERT ON t BEGIN INSERT INTO plain VALUES (0, 0); END")
+        await ctx.storage.sync()
+        cursor = sql.exec("SELECT random() FROM json_each('[1, 2, 3, 4]')")
+        with suppress(SqlError):
+            sql.exec(write)
+        expected = contents(ctx)
+        with pytest.raises(SqlError, match="UNIQUE"):
+            sql.exec(ROLL_BACK)
+        assert len(cursor.raw()) == 4
+        return expected
+
+    assert await run(script, **LIMITS) == await run(contents)
+
+
+async def test_a_write_keeps_its_random_number_though_a_cursor_drew_some(run):
+    def script(ctx):
+        sql = ctx.storage.sql
+        sql.exec(SCHEMA)
+        cursor = sql.exec("SELECT random() FROM json_each('[1, 2, 3, 4]')")
+        given = sql.exec("UPDATE plain SET a = random() RETURNING a").raw()
+        with pytest.raises(SqlError):
+            sql.exec(ROLL_BACK)
+        assert sql.exec("SELECT a FROM plain").raw() == given
+        assert given[0] not in cursor.raw()
+
+    await run(script)
+
+
+@pytest.mark.parametrize("count", ["changes()", "total_changes()"])
+async def test_a_count_that_cannot_be_had_again_is_never_stored_as_another(run, count):
+    async def script(ctx):
+        sql = ctx.storage.sql
+        sql.exec(SCHEMA)
+        await ctx.storage.sync()
+        sql.exec(f"INSERT INTO plain VALUES ({count}, 1)")
+        with suppress(SqlError):
+            sql.exec(ROLL_BACK)
+
+    with pytest.raises(StorageFailureError):
+        await run(script)
+    assert (await run(contents))[0]["plain"] == [(1, 1)]
