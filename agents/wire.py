@@ -9,6 +9,7 @@ import msgspec
 
 from agentsrt.runtime.calls import json_values, pydantic_types
 from agentsrt.runtime.calls.copying import WHAT_TO_USE
+from agentsrt.runtime.calls.plainness import parts_of
 from agentsrt.runtime.errors import CopyError, LimitError
 
 Frame = dict[str, Any]
@@ -22,6 +23,7 @@ RPC = "rpc"
 MAX_DEPTH = 200
 """Far below Python's recursion limit, so that what is stored from one stack loads from any."""
 
+_CONTAINERS = frozenset({list, dict})
 _UTF_16 = "utf-16-le"
 _encoder = msgspec.json.Encoder(enc_hook=pydantic_types.to_shown)
 _storing_encoder = msgspec.json.Encoder(enc_hook=pydantic_types.to_stored)
@@ -100,12 +102,7 @@ def parse_frame(message: str | bytes) -> Frame | None:
 def check_depth(plain: Any, subject: str, limit: int = MAX_DEPTH) -> None:
     level = [plain]
     for _ in range(limit + 1):
-        level = [
-            inner
-            for each in level
-            if type(each) is list or type(each) is dict
-            for inner in (each.values() if type(each) is dict else each)
-        ]
+        level = parts_of(*[each for each in level if type(each) in _CONTAINERS])
         if not level:
             return
     raise LimitError(f"{subject} may be nested {limit} deep at most. Flatten it.")

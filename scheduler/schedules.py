@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, get_args
 
 from msgspec.structs import replace
 
-from agentsrt.runtime.calls.json_values import dump, plain_json
+from agentsrt.runtime.calls.json_values import dump, plain_json, with_sets_sorted
 from agentsrt.runtime.storage.storage import epoch_seconds
 from agentsrt.scheduler.callbacks import (
     Callback,
     all_names,
     check_call,
-    from_json,
     name_of,
     prepare_call,
     to_json,
@@ -145,9 +144,11 @@ class Schedules:
         running = self._jobs.running
         ending = running.key if running and running.kind == KIND and not stored.recurs else None
         for name in all_names(self._actor, stored.callback):
-            tag = _fingerprint(replace(stored, callback=name))
-            if (known := self._jobs.get_by_tag(KIND, tag, other_than=ending)) is not None:
-                return known
+            # Without its note, a payload has the fingerprint that an earlier release gave it.
+            for payload in dict.fromkeys((stored.payload, plain_json(stored.payload))):
+                tag = _fingerprint(replace(stored, callback=name, payload=payload))
+                if (known := self._jobs.get_by_tag(KIND, tag, other_than=ending)) is not None:
+                    return known
         return None
 
     def _announce(self, event: str, id: str, stored: StoredSchedule) -> None:
@@ -199,7 +200,7 @@ class Schedules:
 
 def _fingerprint(stored: StoredSchedule) -> str:
     """Equal for two schedules that an idempotent request treats as one. It is stored."""
-    payload = from_json(plain_json(stored.payload))
+    payload = with_sets_sorted(stored.payload)
     same = [stored.type, stored.callback, payload, stored.cron, stored.interval]
     zone = [] if stored.tz in (None, "UTC") else [stored.tz]
     return hashlib.sha256(to_json(same + zone, "sorted").encode()).hexdigest()

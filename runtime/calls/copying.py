@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import msgspec
 from msgspec.msgpack import Ext
@@ -29,6 +29,9 @@ _NOTED = b"\xc1"
 _HEAD = struct.Struct("!c?I")
 """The mark, whether the plain form is wrong without the note, and the note's length."""
 _INTEGERS = range(-(2**63), 2**64)
+_MAP_HEADS = {0xDE: 3, 0xDF: 5} | dict.fromkeys(range(0x80, 0x90), 1)
+"""The first byte of a map, and the length of its head."""
+_ARRAY_HEAD = struct.Struct("!BI")
 _BINARY = (bytes, bytearray, memoryview)
 _UNENCODABLE = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
 
@@ -39,9 +42,8 @@ def pack(value: object, refer: Refer | None = None) -> bytes:
     """Plain data is plain MessagePack. Any other value has a note in front of that."""
     try:
         hook = to_copy if refer is None else partial(_refer_or_copy, refer)
-        encode = _encoder.encode if refer is None else msgspec.msgpack.Encoder(enc_hook=hook).encode
         try:
-            plain, needs_note = encode(value), False
+            plain, needs_note = msgspec.msgpack.encode(value, enc_hook=hook), False
         except OverflowError:
             plain, needs_note = _with_long_integers(value, hook), True
         if not needs_note and is_plain(value):
@@ -89,15 +91,25 @@ def _with_long_integers(value: object, hook: Callable[[object], Any]) -> bytes:
 
 
 def _note_for(value: object, plain: bytes, hook: Callable[[object], Any]) -> notes.Note:
-    try:
-        # A reference may be a key, and an `Ext` cannot be hashed.
-        decoded = msgspec.msgpack.decode(plain, ext_hook=lambda _, data: bytes(data))
-    except (TypeError, msgspec.DecodeError):
-        return None  # Records are its keys, so only an annotation can read it.
-    noter = notes.Noter(
-        lambda part: msgspec.msgpack.decode(_with_long_integers(part, hook)), is_json=False
-    )
+    # A reference may be a key, and an `Ext` cannot be hashed.
+    decoded = _decode(plain, lambda _, data: bytes(data))
+    noter = notes.Noter(lambda part: _decode(_with_long_integers(part, hook), None), is_json=False)
     return noter.of(value, decoded)
+
+
+def _decode(data: bytes, ext_hook: Callable[[int, memoryview], Any] | None) -> Any:
+    """Without an annotation. msgspec cannot read a map whose keys are records, which are maps."""
+    try:
+        return msgspec.msgpack.decode(data, ext_hook=ext_hook)
+    except msgspec.DecodeError as error:
+        if "hashable" not in str(error):
+            raise
+    if head := _MAP_HEADS.get(data[0]):  # It is read as an array of keys and values.
+        entries = int.from_bytes(data[1:head]) if head > 1 else data[0] & 0x0F
+        data = _ARRAY_HEAD.pack(0xDD, 2 * entries) + data[head:]
+    raw = msgspec.msgpack.decode(data, type=list[msgspec.Raw])
+    parts = [_decode(bytes(each), ext_hook) for each in raw]
+    return dict(zip(map(notes.as_key, parts[::2]), parts[1::2], strict=True)) if head else parts
 
 
 def unpack(data: bytes, annotation: Any = Any, resolve: Resolve | None = None) -> Any:
@@ -106,13 +118,15 @@ def unpack(data: bytes, annotation: Any = Any, resolve: Resolve | None = None) -
         if data[:1] == _NOTED:
             needs_note, seal, data = _parts(data)
             if (note := notes.unsealed(seal, data)) is not None:
-                read = partial(msgspec.msgpack.decode, data, ext_hook=ext_hook)
+                read = partial(_decode, data, ext_hook)
                 if annotation is Any:
                     return notes.restored(read(), note)
                 with suppress(*() if needs_note else (CopyError,)):
                     return fit_given(read, note, annotation, lesser="int" if needs_note else None)
+        if annotation is Any:
+            return _decode(data, ext_hook)
         if adapter_for(annotation) is not None:
-            return from_copy(annotation, msgspec.msgpack.decode(data, ext_hook=ext_hook))
+            return from_copy(annotation, _decode(data, ext_hook))
         return msgspec.msgpack.decode(data, type=annotation, dec_hook=from_copy, ext_hook=ext_hook)
     except (msgspec.DecodeError, TypeError) as error:
         raise CopyError(str(error)) from None
@@ -135,18 +149,24 @@ def fit_given(
     An annotation may want a part in its plain form, as `str` does a UUID. That must not cost the
     times beside it their zones. Raises `CopyError`, upon which the plain form may yet fit.
     """
+
+    def convert(given: Any, shape: Any) -> Any:
+        kept = None if is_json else _BINARY
+        return msgspec.convert(given, shape, str_keys=is_json, builtin_types=kept, dec_hook=custom)
+
+    def custom(shape: Any, given: Any) -> Any:
+        cls = get_origin(shape) or shape
+        if cls not in notes.MAPPINGS.values():
+            return from_copy(shape, given)
+        keys, values, *_ = *get_args(shape), Any, Any
+        return cls(convert(given, dict[keys, values]))  # type: ignore[valid-type]
+
     for only in (None, lesser or "datetime"):
         try:
             given = notes.restored(read(), note, only)
             if adapter_for(annotation) is not None:
                 return from_copy(annotation, given)
-            return msgspec.convert(
-                given,
-                annotation,
-                str_keys=is_json,
-                builtin_types=None if is_json else _BINARY,
-                dec_hook=from_copy,
-            )
+            return convert(given, annotation)
         except Exception as error:  # A validator that expects text may raise anything.
             problem = str(error)
     raise CopyError(problem)

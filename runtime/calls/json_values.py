@@ -5,8 +5,10 @@ text thus stays the same JSON to SQLite, to the console and to an earlier releas
 never be stored, replaced or deleted apart from its value. Plain data has no note.
 """
 
+from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -53,7 +55,7 @@ def load(
     try:
         value = read_plain(text, annotation)
     except (CopyError, msgspec.ValidationError):
-        if "null" in text and _has_float(note):  # NaN and the infinities are null in JSON.
+        if _is_needed(note):
             with suppress(CopyError):
                 return as_given()
         raise
@@ -86,9 +88,12 @@ def keeping_unchanged(new: Any, before: str | None) -> Any:
 def _kept(new: Any, old: Any, note: notes.Note) -> Any:
     if note is None:
         return new
-    if new == old:
+    if new == old and any(form(new) == form(old) for form in (_encoder.encode, _form)):
         return notes.restored(old, note)
     kind, whole, parts = note
+    if kind in notes.MAPPINGS:
+        entries = _kept(new, old, parts[0])
+        return notes.MAPPINGS[kind](entries) if type(entries) is dict else entries
     if type(new) is dict and kind == "pairs" and whole is None:
         known = dict(zip(old, zip(parts[::2], parts[1::2], strict=True), strict=True))
         entries = ((key, each, *known.get(key, (None, None))) for key, each in new.items())
@@ -99,16 +104,64 @@ def _kept(new: Any, old: Any, note: notes.Note) -> Any:
     if type(new) is dict and type(parts) is dict:
         return {key: _kept(each, old.get(key), parts.get(key)) for key, each in new.items()}
     if type(new) is list and type(old) is list and parts is not None:
-        return [*map(_kept, new, old, parts), *new[len(old) :]]
+        return _kept_items(new, old, parts)
     return new
 
 
-def _has_float(note: notes.Note) -> bool:
+def _kept_items(new: list[Any], old: list[Any], parts: list[notes.Note]) -> list[Any]:
+    """An item that has only moved is found by its JSON. The rest are paired in order."""
+    places = defaultdict[bytes, deque[int]](deque)
+    for place, each in enumerate(old):
+        places[_form(each)].append(place)
+    found = [same.popleft() if (same := places[_form(each)]) else None for each in new]
+    edited = iter(sorted(chain.from_iterable(places.values())))
+    origins = [next(edited, None) if place is None else place for place in found]
+    return [
+        each if place is None else _kept(each, old[place], parts[place])
+        for each, place in zip(new, origins, strict=True)
+    ]
+
+
+def _form(plain: Any) -> bytes:
+    """Equal for data that a browser cannot tell apart, as 1 and 1.0, but not for 1 and `True`."""
+    return _encoder.encode(_canonical(plain))
+
+
+def _canonical(plain: Any) -> Any:
+    if type(plain) is dict:
+        return {str(key): _canonical(plain[key]) for key in sorted(plain, key=str)}
+    if type(plain) is list:
+        return list(map(_canonical, plain))
+    return int(plain) if type(plain) is float and plain.is_integer() else plain
+
+
+def with_sets_sorted(text: str) -> Any:
+    """The plain form, the same in any process. The order of a set of texts is not."""
+    return _sorted(msgspec.json.decode(text), _note_in(text))
+
+
+def _sorted(plain: Any, note: notes.Note) -> Any:
+    if note is None:
+        return plain
+    kind, whole, parts = note
+    if kind in notes.MAPPINGS:
+        return _sorted(plain, parts[0])
+    if type(plain) is list:
+        items = list(map(_sorted, plain, parts)) if parts else plain
+        return sorted(items, key=_form) if kind in ("set", "frozenset") else items
+    if type(plain) is dict and whole is None:
+        by_key = dict(zip(plain, parts[1::2], strict=True)) if kind == "pairs" else parts
+        return {key: _sorted(each, by_key.get(key)) for key, each in plain.items()}
+    return plain
+
+
+def _is_needed(note: notes.Note) -> bool:
+    """NaN and the infinities are null in JSON, and msgspec makes no `Counter` of an object."""
     if note is None:
         return False
-    _, detail, parts = note
+    kind, detail, parts = note
     inner = parts.values() if type(parts) is dict else parts or ()
-    return type(detail) is float or any(map(_has_float, inner))
+    return type(detail) is float or kind in notes.MAPPINGS or any(map(_is_needed, inner))
 
 
 def _with_note(text: str, note: notes.Note) -> str:

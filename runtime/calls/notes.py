@@ -8,7 +8,7 @@ reading one imports nothing, and an app's own class comes back only through an a
 
 import zlib
 from base64 import b64decode, b64encode
-from collections import deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -35,6 +35,8 @@ _COMPRESSED_FROM_BYTES = 128
 _CHECKSUM_BYTES = 4
 _ZLIB_MARK = b"\x78"
 
+MAPPINGS: dict[str, Any] = {each.__name__: each for each in (OrderedDict, Counter)}
+"""The detail of such a note is the order of the entries, and its one part is the dict's note."""
 _COLLECTIONS: dict[str, Any] = {each.__name__: each for each in (tuple, set, frozenset)}
 _TEXTS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], object]]] = {
     "datetime": (datetime, zones.to_text, datetime.fromisoformat),
@@ -46,6 +48,19 @@ _TEXTS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], object]]] = 
     "int": (int, hex, lambda text: int(text, 16)),
 }
 _SCALARS = frozenset({str, int, float, bool, type(None), bytes})
+
+
+class RecordKey(dict[Any, Any]):
+    """The fields of a record that was a dict's key, which must be hashable."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+def as_key(plain: Any) -> Any:
+    if isinstance(plain, dict):
+        return RecordKey({name: as_key(each) for name, each in plain.items()})
+    return tuple(map(as_key, plain)) if type(plain) in (list, tuple) else plain
 
 
 class Noter:
@@ -65,7 +80,7 @@ class Noter:
         if issubclass(cls, Enum):
             return self.of(value.value, plain)
         if issubclass(cls, dict):
-            return self._dict(value, plain)
+            return self._dict(value, plain) if cls is dict else self._mapping(value, plain)
         if issubclass(cls, (list, tuple, set, frozenset, deque)):
             kind = next((name for name, each in _COLLECTIONS.items() if issubclass(cls, each)), "")
             return self._sequence(kind, value, plain)
@@ -74,7 +89,7 @@ class Noter:
         if is_pydantic(cls):
             dumped = as_python(value, like_stored=self._is_json)
             return None if type(dumped) is cls else self.of(dumped, plain)
-        if is_record(cls) and type(plain) is dict:
+        if is_record(cls) and isinstance(plain, dict):
             return self._fields(((name, getattr(value, name)) for name in plain), plain)
         return _leaf(value, plain)
 
@@ -84,6 +99,8 @@ class Noter:
     def _sequence(self, kind: str, items: Any, plain: Any) -> Note:
         if type(plain) not in (list, tuple) or len(items) != len(plain):
             return None  # A model's serializer has given it a form of its own.
+        if self._is_json and kind in ("set", "frozenset"):
+            items = self._lined_up(list(items), plain)
         are_rows = len(items) >= _MANY and set(map(type, items)) == {tuple}
         if are_rows and self._is_plain(list(map(list, items)), plain):
             return kind, None, [_ROW] * len(items)
@@ -91,6 +108,25 @@ class Noter:
         if any(parts):
             return kind, None, parts
         return (kind, None, None) if kind else None
+
+    def _lined_up(self, members: list[Any], plain: list[Any]) -> list[Any]:
+        """A model's dump holds a copy of each set, whose members may come in another order."""
+        if members == plain:
+            return members
+        with suppress(TypeError, KeyError):  # Only the model can write them.
+            by_form = dict(zip(map(repr, self._plain_form(members)), members, strict=True))
+            if len(by_form) == len(members):
+                return [by_form[repr(each)] for each in plain]
+        return members
+
+    def _mapping(self, value: dict[Any, Any], plain: Any) -> Note:
+        written = dict(dict.items(value))  # The encoder does not see what `move_to_end` did.
+        note = self._dict(written, plain)
+        kind = next((name for name, each in MAPPINGS.items() if isinstance(value, each)), None)
+        if kind is None or type(plain) is not dict:
+            return note
+        places = {key: place for place, key in enumerate(written)}
+        return kind, None if list(value) == list(written) else [places[k] for k in value], [note]
 
     def _dict(self, value: dict[Any, Any], plain: Any) -> Note:
         if type(plain) is not dict:
@@ -105,7 +141,7 @@ class Noter:
 
     def _struct(self, value: msgspec.Struct, plain: Any) -> Note:
         fields = msgspec.structs.astuple(value)
-        if type(plain) is dict:
+        if isinstance(plain, dict):
             return self._fields(zip(value.__struct_encode_fields__, fields, strict=True), plain)
         tag = value.__struct_config__.tag
         return self._sequence("", (fields if tag is None else (tag, *fields))[: len(plain)], plain)
@@ -144,7 +180,13 @@ def restored(plain: Any, note: Note, only: str | None = None) -> Any:
     kind, detail, parts = note
     if kind == "pairs":
         flat = [restored(*each, only) for each in zip(detail or _flat(plain), parts, strict=True)]
-        return dict(zip(flat[::2], flat[1::2], strict=True))
+        keys = map(as_key, flat[::2]) if detail else flat[::2]
+        return dict(zip(keys, flat[1::2], strict=True))
+    if kind in MAPPINGS:
+        entries = list(restored(plain, parts[0], only).items())
+        if detail is not None and len(detail) == len(entries):
+            entries = [entries[place] for place in detail]
+        return MAPPINGS[kind](dict(entries))
     if type(parts) is dict:
         for name, part in parts.items():
             plain[name] = restored(plain[name], part, only)

@@ -26,25 +26,40 @@ _readers = WeakKeyDictionary[type, _Reader | None]()
 """Weak, so that the classes of reloaded code can leave memory."""
 
 
+class _Probe:
+    def __init__(self) -> None:
+        self.part = "seen"
+
+
+def _parts_of_copies(*level: Any) -> list[Any]:
+    return get_referents(*[each.copy() if type(each) is dict else each for each in level])
+
+
+parts_of = get_referents if "seen" in get_referents(vars(_Probe())) else _parts_of_copies
+"""Of lists and dicts. Early releases of Python 3.13 see nothing in a dict that `vars` gave."""
+
+
 def is_plain(value: object, *, in_json: bool = False) -> bool:
     """Call it only once the value has been encoded, which shows that it has no cycle."""
     if type(value) is str or type(value) is int or value is None:
         return True
     leaves, known = (_JSON_LEAVES, _JSON_KINDS) if in_json else (_LEAVES, _KINDS)
     level: list[Any] = [value]
-    kinds: set[type] = {type(value)}
+    if type(value) is list or (type(value) is dict and not in_json):
+        level = parts_of(value)
+    kinds: set[type] = set(map(type, level))
     while True:
         if in_json and not _suits_json(level, kinds):
             return False
         if kinds <= leaves:
             return True
         if kinds <= known:
-            level = get_referents(*level)  # Items and values, and keys unless all are text.
+            level = parts_of(*level)  # Items and values, and keys unless all are text.
         else:
             readers = {cls: _reader_of(cls) for cls in kinds - known}
             if None in readers.values():
                 return False
-            records, level = level, get_referents(*[each for each in level if type(each) in known])
+            records, level = level, parts_of(*[each for each in level if type(each) in known])
             for each in records:
                 if read := readers.get(type(each)):
                     level += read(each)
@@ -52,7 +67,8 @@ def is_plain(value: object, *, in_json: bool = False) -> bool:
 
 
 def _suits_json(level: list[Any], kinds: set[type]) -> bool:
-    if float in kinds and not all(map(isfinite, [each for each in level if type(each) is float])):
+    # A sum that overflows only sends the value the long way.
+    if float in kinds and not isfinite(sum([each for each in level if type(each) is float])):
         return False
     if dict not in kinds:
         return True

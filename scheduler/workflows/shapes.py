@@ -60,10 +60,11 @@ def _restored(plain: Any, shape: Any) -> Any:
         if isinstance(plain, set | frozenset) and any(each != inner[0] for each in inner):
             raise _OutOfOrderError
         return _COLLECTIONS[kind](map(_restored, plain, inner) if inner else plain)
-    return {
+    entries = {
         _key(key, key_class): _restored(value, value_shape)
         for (key, value), (key_class, value_shape) in zip(plain.items(), inner, strict=True)
     }
+    return type(plain)(entries)  # It may be an OrderedDict or a Counter.
 
 
 def _key(stored: object, name: str | None) -> Any:

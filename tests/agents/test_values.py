@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import OrderedDict
+from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta, timezone
 from random import Random
 from typing import Any
@@ -92,7 +92,7 @@ def test_many_more_values_survive_each_format(through, cls):
 
 @either_format
 def test_without_an_annotation_an_apps_class_gives_its_data(through):
-    given = [Mark(WHEN, Colour.RED), Slot(WHEN, timedelta(1)), OrderedDict(a={1})]
+    given = [Mark(WHEN, Colour.RED), Slot(WHEN, timedelta(1)), defaultdict(set, a={1})]
     data = [{"at": WHEN, "colour": "red"}, (WHEN, timedelta(1)), {"a": {1}}]
     assert exactly(through(given)) == exactly(data)
     assert exactly(through({Mark(WHEN, Colour.RED)})) == exactly(data[:1])
