@@ -35,7 +35,8 @@ def _parts_of_copies(*level: Any) -> list[Any]:
     return get_referents(*[each.copy() if type(each) is dict else each for each in level])
 
 
-parts_of = get_referents if "seen" in get_referents(vars(_Probe())) else _parts_of_copies
+_probe = _Probe()  # Its dict is an ordinary one once it has gone.
+parts_of = get_referents if "seen" in get_referents(vars(_probe)) else _parts_of_copies
 """Of lists and dicts. Early releases of Python 3.13 see nothing in a dict that `vars` gave."""
 
 
