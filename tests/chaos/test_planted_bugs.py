@@ -135,9 +135,9 @@ def test_an_approval_that_recovery_uses_again(monkeypatch):
 def test_a_prompt_with_a_call_but_no_result(monkeypatch):
     step = prompt._assistant_step
 
-    def forget_failed_calls(parts):
+    def forget_failed_calls(parts, is_kept):
         failed = any(part.get("state") == "output-error" for part in parts)
-        return step(parts)[:1] if failed else step(parts)
+        return step(parts, is_kept)[: 1 if failed else None]
 
     monkeypatch.setattr(prompt, "_assistant_step", forget_failed_calls)
     assert_found("server_tool", "a model request was invalid")
