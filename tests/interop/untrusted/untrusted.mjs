@@ -25,6 +25,9 @@ export default {
     const till = kit.gate((call) => call.answer({ paid: true }));
     chat.model.reply(ask("c1")).reply(charge("c2", till)).reply("Paid.").reply("Bye.");
     owner.send("pay");
+    // Approved within milliseconds of a continuation's end, the hook loses track of the call.
+    await owner.tool("c2", "approval-requested");
+    await kit.quiet();
     await owner.approve("c2");
     await converge(chat, tabs, "user: pay", "assistant: Paid.");
     await owner.turn("thanks");
