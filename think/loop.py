@@ -54,7 +54,7 @@ class ThinkLoop(Loop):
         self._thoughts: list[str] = []
         self._compactions_left = 0
         self._first_reading: Reading | None = reading
-        self._apps_history = messages = config.messages
+        messages = config.messages
         if messages is not None:
             # A reply that is being extended must be there, whatever the app did to the history.
             reply = scope.run.fold.message()
@@ -63,7 +63,7 @@ class ThinkLoop(Loop):
 
     async def _answer(self, number: int, step: Step) -> AsyncGenerator[ModelEvent, None]:
         self._thoughts = []
-        if self._apps_history is None:
+        if self._given_messages is None:
             self._compactions_left = MAX_COMPACTIONS_PER_STEP
             if await self._session.compact_if_needed():
                 self._use_history(self._history())
@@ -104,17 +104,17 @@ class ThinkLoop(Loop):
             stored = self._window.follow(first)
         else:
             stored = self._window.follow(self._compactor.for_model(store.hidden_ids(), marks))
-        if self._apps_history is None:
+        if self._given_messages is None:
             return stored
         # Only the results that came since are news to the app's own history.
         followed = None if first else self._run.turn.follows_calls_of
         news = {each.id: each for each in stored if each.id == followed}
-        return [news.get(each.id, each) for each in self._given_messages or ()]
+        return [news.get(each.id, each) for each in self._given_messages]
 
     def _use_history(self, messages: Sequence[Message]) -> None:
         """What prompts the reply stays for every step, so that the roles always alternate."""
         super()._use_history(messages)
-        unseen = [] if self._apps_history is not None else self._unseen_outcomes()
+        unseen = [] if self._given_messages is not None else self._unseen_outcomes()
         said = (m for each in reversed(self._pieces) for m in reversed(each.form(Cuts()).messages))
         last = next(said, None)
         if unseen or (last is not None and last.role == "assistant"):

@@ -32,7 +32,6 @@ from agentsrt.agents.chat.window.planner import Plan
 from agentsrt.agents.chat.window.window import name_of
 from agentsrt.agents.models.interface import (
     Finish,
-    ModelError,
     ModelEvent,
     ModelMessage,
     ModelRequest,
@@ -175,9 +174,7 @@ class _AgentLoop(Loop):
                             yield self._folded(chunk)
             except Exception as error:
                 if not await self._make_room(error, plan, step):
-                    if not isinstance(error, ModelError):
-                        raise
-                    raise self._window.explained(error, plan) from error
+                    self._give_up(error, plan)
                 self._options.pop("deferred_tool_results", None)
                 self._options |= self._resumption()
                 self._start_run()

@@ -73,8 +73,7 @@ class Compactor:
         return [each for each in shown if each is not None]
 
     def read(self, hidden: Container[str], marks: Marks) -> Reading:
-        max_bytes = self._store.app.hydration_byte_budget
-        reading = read(self._transcript, marks, hidden, max_bytes, self.overlays.stand_ins())
+        reading = self._as_stored(hidden, marks)
         blank_unloaded(reading.messages)
         return reading
 
@@ -121,6 +120,10 @@ class Compactor:
                 self._tell({"type": ERROR_FRAME, "error": wire.error_text(error)})
             self._checked_version = version
             return is_compacted
+
+    def _as_stored(self, hidden: Container[str], marks: Marks) -> Reading:
+        max_bytes = self._store.app.hydration_byte_budget
+        return read(self._transcript, marks, hidden, max_bytes, self.overlays.stand_ins())
 
     def _restore_question(self, messages: list[Message], hidden: Container[str]) -> None:
         """Each approval adds a reply, so a summary may cover the message that is being answered."""
@@ -178,11 +181,7 @@ class Compactor:
 
     def _unbroken(self) -> list[Message]:
         """The active path, with no gaps, as far back as the agent's byte budget reaches."""
-        hidden, max_bytes = (
-            self._store.queue.ids_after_head(),
-            self._store.app.hydration_byte_budget,
-        )
-        reading = read(self._transcript, Marks(), hidden, max_bytes, self.overlays.stand_ins())
+        reading = self._as_stored(self._store.queue.ids_after_head(), Marks())
         ids, first = [each.id for each in reading.messages], reading.marks.dropped
         return reading.messages[ids.index(first.message_id) if first else 0 :]
 
@@ -191,14 +190,12 @@ class Compactor:
         prompt = await self._blocks.prompt()
         window = latest_window(self._store)
         reading = self.read(self._store.queue.ids_after_head(), window.marks)
-        pieces = pieces_of(with_older_shortened(reading.messages, is_kept), is_kept)
-        estimate = plan(pieces, reading.marks, Size(), UNLIMITED).size.tokens
         if self.counter is not None:
             tokens = await call_app(self.counter, reading.messages, prompt)
-            whole = plan(pieces_of(reading.messages, is_kept), Marks(), Size(), UNLIMITED)
-            estimate = whole.size.tokens + text_tokens(prompt)
+            estimate = _estimate(reading.messages, Marks()) + text_tokens(prompt)
         else:
             system = system_prompt(prompt, reading.messages) or ""
+            estimate = _estimate(with_older_shortened(reading.messages, is_kept), reading.marks)
             estimate += max(window.budget.overhead, text_tokens(system))
             tokens = budget.counted(window.budget, estimate)
         fullness = max(
@@ -217,6 +214,10 @@ class Compactor:
     def _tell(self, frame: dict[str, object]) -> None:
         if self._store.id == DEFAULT_CONVERSATION and not self._store.ctx.has_ended:
             self._store.app.broadcast(wire.to_json(frame))
+
+
+def _estimate(messages: list[Message], marks: Marks) -> int:
+    return plan(pieces_of(messages, is_kept), marks, Size(), UNLIMITED).size.tokens
 
 
 def _span(result: Compaction, ids: list[str]) -> slice:

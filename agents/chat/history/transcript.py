@@ -144,7 +144,7 @@ class Transcript:
         """In one statement, and without the rest of the window."""
         self._load()
         self._fetch(message_ids)
-        return [_decoder.decode(self._cache.get(id) or self._stored(id)) for id in message_ids]
+        return [_decoder.decode(self.json_of(id, is_one_of_few=True)) for id in message_ids]
 
     def holds_exactly(self, message: Message) -> bool:
         self._load()
@@ -219,15 +219,16 @@ class Transcript:
         is_off_path = entry is None and self._is_off_path(message.id)
         if is_off_path and self._stored(message.id) == data:
             return False
+        is_new = entry is None and not is_off_path
         with self._ctx.storage.transaction():
             self._table.write(_PUT, self._conversation, *row, self._overflow.put(message.id, data))
-            if entry is None and not is_off_path:
+            if is_new:
                 self._link(index, message.id)
             if not is_off_path:
                 self._hold(message, data, index, has_open_calls)
-            if entry is None and not is_off_path:
+            if is_new:
                 self._paths.grown_to(self._path)
-            self._on_write(message.id, message, entry is None and not is_off_path)
+            self._on_write(message.id, message, is_new)
         return True
 
     def _hold(self, message: Message, data: bytes, index: int, has_open_calls: bool) -> None:

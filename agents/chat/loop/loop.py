@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from itertools import takewhile
+from typing import NoReturn
 
 from msgspec.structs import replace
 
@@ -132,9 +133,9 @@ class Loop:
             except Exception as error:
                 if not await self._make_room(error, plan, step):
                     # What a hook has put in is as likely the cause as anything that we know of.
-                    if request.messages != plan.messages or not isinstance(error, ModelError):
+                    if request.messages != plan.messages:
                         raise
-                    raise self._window.explained(error, plan) from error
+                    self._give_up(error, plan)
                 refused = request, error
 
     async def _configured(self, number: int, request: ModelRequest) -> tuple[Model, ModelRequest]:
@@ -187,6 +188,12 @@ class Loop:
             return False
         self._window.refused(plan, overflow)
         return not plan.size.fits(self._plan().size) or await self._compact()
+
+    def _give_up(self, error: Exception, plan: Plan) -> NoReturn:
+        """An error of the app's own class stays as it is, since its hooks may look for that."""
+        if not isinstance(error, ModelError):
+            raise error
+        raise self._window.explained(error, plan) from error
 
     def _overflow_of(self, error: Exception) -> Overflow | None:
         """The app has the last word."""
