@@ -76,7 +76,7 @@ class Node:
         self.counters = Counters()
         self.instruments = Instruments(self.counters, EndingLog())
         self.waker = Waker(self)
-        self.batching = Batching(self.start_task)
+        self.batching = Batching(backend.shared_log, self.start_task)
         self.trials = Trials(backend.lives)
         self.router: Router | None = None
         self.stopping = False

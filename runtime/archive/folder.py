@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from agentsrt.runtime.archive.file import ArchiveReader, ArchiveWriter
@@ -16,6 +16,7 @@ from agentsrt.runtime.backend.catalogue import FILE_NAME, check_catalogue, write
 from agentsrt.runtime.backend.disk import LOCK_FILE
 from agentsrt.runtime.backend.losses import CLASS_CHANGE_MARKER, IMPORT_MARKER
 from agentsrt.runtime.backend.real_disk import RealDisk, sync_path
+from agentsrt.runtime.backend.token_log import TokenLog
 from agentsrt.runtime.errors import DataFolderError, UnreadableStorageError
 from agentsrt.runtime.identity import ActorId
 
@@ -109,7 +110,7 @@ def file_of(actor: ActorId, folder: Path) -> Path:
 
 
 def drop_logs(folder: Path, actor_ids: Collection[str]) -> None:
-    """Removes these actors' logs and their history. It can be repeated.
+    """Removes these actors' logs, their logged tokens and their history. It can be repeated.
 
     Every command that replaces or erases an actor in a stopped folder comes through here, and does
     so before it places a new file, to which SQLite would apply the old log.
@@ -118,6 +119,8 @@ def drop_logs(folder: Path, actor_ids: Collection[str]) -> None:
         (folder / f"{file_name(actor_hex)}-wal").unlink(missing_ok=True)
     if actor_ids:
         erase_history(folder, actor_ids)
+        with closing(TokenLog(RealDisk(folder))) as tokens:
+            tokens.erase(actor_ids)
         sync_path(folder / ACTOR_FOLDER)
 
 

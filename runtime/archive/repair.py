@@ -16,7 +16,7 @@ from agentsrt.runtime.archive.scratch import scratch_file
 from agentsrt.runtime.archive.stopped_folder import NewerFolderError, StoppedFolder, copy_whole
 from agentsrt.runtime.archive.travel import forget_history
 from agentsrt.runtime.backend.actor_file import ACTOR_FOLDER, file_name
-from agentsrt.runtime.backend.catalogue import FILE_NAME, write_catalogue
+from agentsrt.runtime.backend.catalogue import FILE_NAME, format_for, write_catalogue
 from agentsrt.runtime.backend.disk import LOCK_FILE
 from agentsrt.runtime.backend.interface import DAMAGE
 from agentsrt.runtime.backend.real_disk import sync_path
@@ -93,7 +93,8 @@ class Repair:
             Shelf(stopped.disk, only_looks=True).inherit()
         sync_path(folder / ACTOR_FOLDER)
         (folder / RESERVE_FILE).unlink(missing_ok=True)  # The disk may be full.
-        write_catalogue(folder / _DRAFT, stopped.in_order(), stopped.disk.size(LOCK_FILE) + 1)
+        generation, version = stopped.disk.size(LOCK_FILE) + 1, format_for(stopped.disk)
+        write_catalogue(folder / _DRAFT, stopped.in_order(), generation, version)
         sync_path(folder / _DRAFT)
         (folder / f"{FILE_NAME}-wal").unlink(missing_ok=True)  # SQLite would apply it to the draft.
         sync_path(folder)

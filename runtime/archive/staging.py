@@ -18,7 +18,7 @@ from agentsrt.runtime.archive.inspection import ArchiveError
 from agentsrt.runtime.archive.scratch import scratch_file
 from agentsrt.runtime.archive.stopped_folder import StoppedFolder
 from agentsrt.runtime.backend.actor_file import ACTOR_FOLDER, file_name, ids_in
-from agentsrt.runtime.backend.catalogue import FILE_NAME, write_catalogue
+from agentsrt.runtime.backend.catalogue import FILE_NAME, format_for, write_catalogue
 from agentsrt.runtime.backend.disk import LOCK_FILE
 from agentsrt.runtime.backend.interface import StoredActor
 from agentsrt.runtime.backend.losses import CLASS_CHANGE_MARKER
@@ -83,8 +83,8 @@ class Staging:
         stopped, staging = self.stopped, self._path
         if stopped.is_inherited:
             Shelf(stopped.disk, only_looks=True).inherit()
-        generation = stopped.disk.size(LOCK_FILE) + 1
-        write_catalogue(staging / FILE_NAME, list(listed.values()), generation)
+        generation, version = stopped.disk.size(LOCK_FILE) + 1, format_for(stopped.disk)
+        write_catalogue(staging / FILE_NAME, list(listed.values()), generation, version)
         gone = stopped.doomed.union(stopped.actors).difference(listed)
         draft = staging / f"{_JOURNAL}.partial"
         draft.write_bytes(msgspec.json.encode(_Journal(*self._purpose, sorted(gone))))

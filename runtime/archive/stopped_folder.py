@@ -28,6 +28,7 @@ from agentsrt.runtime.backend.losses import (
     unlisted,
 )
 from agentsrt.runtime.backend.real_disk import RealDisk
+from agentsrt.runtime.backend.token_log import TokenLog
 from agentsrt.runtime.backend.wal_file import LOG_STARTS, NewerFormatError
 from agentsrt.runtime.errors import DataFolderError, UnreadableStorageError
 from agentsrt.runtime.identity import ActorId
@@ -46,6 +47,7 @@ class StoppedFolder:
         self.nameless: dict[str, UnreadableStorageError] = {}
         """The files that are not listed and do not say whose they are."""
         self.is_inherited = False
+        self._tokens = TokenLog(self.disk)
 
     def read_all(self) -> Iterator[StoredActor]:
         """Parents first. Raises at the first thing that is lost."""
@@ -139,6 +141,13 @@ class StoppedFolder:
             cure = "" if "Upgrade" in fault else " Run `agentsrt repair` to restore or discard it."
             raise UnreadableStorageError(f"{who} ({path}) cannot be read: {fault}.{cure}")
         fill_if_blank(self.copy)
+        self._tokens.load()
+        if self._tokens.holds_rows_of(actor_hex):
+            with connect(self.copy) as connection:
+                connection.pragma("journal_mode", "off")  # A scratch copy's log is never folded in.
+                self._tokens.replay(actor_hex, connection)
+                connection.pragma("journal_mode", "wal")
+            self._tokens.report()
 
 
 class NewerFolderError(DataFolderError):

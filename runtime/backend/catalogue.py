@@ -15,12 +15,15 @@ import apsw
 import msgspec
 import trio
 
+from agentsrt.runtime.backend import token_log
 from agentsrt.runtime.backend.actor_file import image_of
 from agentsrt.runtime.backend.disk import LOCK_FILE, Disk
 from agentsrt.runtime.backend.interface import (
     AT_ONCE,
     FORMAT_VERSION,
+    NEWEST_FORMAT,
     ROWS_SEARCHED_AT_ONCE,
+    TOKEN_LOG_FORMAT,
     StoredActor,
 )
 from agentsrt.runtime.backend.losses import LostFileError, check_import_finished, check_present
@@ -122,9 +125,9 @@ class Catalogue:
         self._syncing = trio.Lock()
         self._thread_done: trio.Event | None = None
 
-    async def upgrade(self) -> None:
+    async def upgrade(self, version: int = FORMAT_VERSION) -> None:
         """An earlier release then refuses the whole folder, rather than one actor at a time."""
-        await self._change(f"PRAGMA user_version = {FORMAT_VERSION}", ())
+        await self._change(f"PRAGMA user_version = {version}", ())
         await self.sync()
         self.is_outdated = False
 
@@ -246,13 +249,21 @@ class Catalogue:
         """Blocks."""
         with closing(self._file) as file:
             if not only_looked:
-                if self._changes or file.has_commits:
+                if self._changes or file.has_commits or self._guards_nothing:
                     self._write_last()
                 file.put_away()
+
+    @property
+    def _guards_nothing(self) -> bool:
+        """It keeps earlier releases out for the sake of a token log that is gone."""
+        is_guarding = self._file.connection.pragma("user_version") == TOKEN_LOG_FORMAT
+        return is_guarding and format_for(self._disk) != TOKEN_LOG_FORMAT
 
     def _write_last(self) -> None:
         connection = self._file.connection
         try:
+            if self._guards_nothing:
+                connection.pragma("user_version", FORMAT_VERSION)
             if self._has_traces:  # SQLite leaves copies of rows that it has moved between pages.
                 connection.execute("VACUUM")
             self._generation += 1
@@ -316,6 +327,11 @@ class Catalogue:
         return self._file.connection
 
 
+def format_for(disk: Disk) -> int:
+    """An earlier release would ignore a token log, and lose its tokens. Blocks."""
+    return TOKEN_LOG_FORMAT if disk.exists(token_log.FILE_NAME) else FORMAT_VERSION
+
+
 def check_catalogue(disk: Disk) -> bool:
     """Refuses a folder whose catalogue is lost. Returns whether it has actors' files. Blocks."""
     check_import_finished(disk)
@@ -350,7 +366,7 @@ class Listing(NamedTuple):
 
 def read_listing(connection: apsw.Connection, disk: Disk) -> Listing:
     """From a copy of the disk's catalogue, as a server would take it. Blocks."""
-    if (version := connection.pragma("user_version")) > FORMAT_VERSION:
+    if (version := connection.pragma("user_version")) > NEWEST_FORMAT:
         raise NewerFormatError(disk.describe(FILE_NAME), version)
     if version == 0:
         return Listing([], set(), is_inherited=False)
@@ -362,12 +378,14 @@ def read_listing(connection: apsw.Connection, disk: Disk) -> Listing:
     return Listing(_stored(connection, rows), doomed, generation == 0)
 
 
-def write_catalogue(path: Path, actors: list[StoredActor], generation: int = 1) -> None:
+def write_catalogue(
+    path: Path, actors: list[StoredActor], generation: int = 1, version: int = FORMAT_VERSION
+) -> None:
     """Makes a whole file, which is not synced. Blocks."""
     with closing(apsw.Connection(":memory:")) as connection:
         with connection:
             connection.execute(_SCHEMA + _ADDITIONS)
-            connection.pragma("user_version", FORMAT_VERSION)
+            connection.pragma("user_version", version)
             connection.pragma("application_id", generation)
             connection.executemany(_ADD, map(_row_of, actors))
             labels = ({"id": each.id.hex, "label": each.label} for each in actors if each.label)

@@ -17,6 +17,8 @@ class SyncHandle(Protocol):
     def pad_to(self, size: int) -> None:
         """Append zeros to a shorter file. It only reaches the page cache, so it does not block."""
 
+    def append(self, data: bytes) -> None: ...
+
     def close(self) -> None: ...
 
 
@@ -41,7 +43,7 @@ class Disk(Protocol):
     def connect(self, name: str) -> apsw.Connection: ...
 
     def open_for_sync(self, name: str) -> SyncHandle:
-        """Only for a write-ahead log: closing a second handle on a database drops its lock."""
+        """Only for a log: closing a second handle on a database drops its lock."""
 
     def size(self, name: str) -> int:
         """0 for a missing file."""
@@ -58,9 +60,12 @@ class Disk(Protocol):
         """`None` if the disk cannot say."""
 
     def read_start(self, name: str, size: int) -> bytes:
-        """Only for a write-ahead log, like `open_for_sync`."""
+        """Only for a log, like `open_for_sync`."""
 
     def remove(self, name: str) -> None: ...
+
+    def rename(self, name: str, new_name: str) -> None:
+        """It replaces any file of that name."""
 
     def sync_folder_of(self, name: str) -> None: ...
 

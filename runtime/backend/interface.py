@@ -1,8 +1,10 @@
 """The one seam between a node and the place where its actors are kept."""
 
-from collections.abc import Callable, Collection
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import apsw
 import msgspec
@@ -13,11 +15,17 @@ from agentsrt.runtime.identity import ActorId
 from agentsrt.runtime.settings import Settings
 from agentsrt.runtime.trials import Lives
 
+if TYPE_CHECKING:
+    from agentsrt.runtime.backend.token_log import Entry
+
 FORMAT_VERSION = 2
 """Of a new file. An older file gets it with its migration, after which older releases refuse it."""
 
-HISTORY_FORMAT = NEWEST_FORMAT = 3
+HISTORY_FORMAT = 3
 """Of an actor's file for as long as it has a history, or work that a restore holds back."""
+
+TOKEN_LOG_FORMAT = NEWEST_FORMAT = 4
+"""Of a token log, and of its folder's catalogue from the log's first use until a clean stop."""
 
 AT_ONCE = 0.0
 """The wake time of an actor that is due whatever the clock says."""
@@ -101,6 +109,21 @@ class Lease(Protocol):
         """Close a database that is failing. The promised wake stands."""
 
 
+class SharedLog(Protocol):
+    """Makes many actors' batched rows durable with one sync. See `token_log.py`."""
+
+    @property
+    def has_room(self) -> bool: ...
+
+    def add(self, entries: Iterable[Entry]) -> None: ...
+
+    async def sync(self) -> None:
+        """From then on, a lease's database has the rows that were added, whatever happens."""
+
+    def forget(self, actor_hex: str) -> None:
+        """Call it once a commit with these rows, and with a new mark, is durable."""
+
+
 class Tenant(Protocol):
     """The node, as a backend that can lose its actors to other nodes sees it."""
 
@@ -142,6 +165,10 @@ class NodeBackend(Protocol):
 
     @property
     def history(self) -> HistoryStore: ...
+
+    @property
+    def shared_log(self) -> SharedLog | None:
+        """`None` where many actors' commits share a sync anyway."""
 
     def attach(self, tenant: Tenant) -> None: ...
 

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
 from itertools import count
 
 import apsw
@@ -14,6 +14,7 @@ from agentsrt.runtime.backend.catalogue import Catalogue, Doom
 from agentsrt.runtime.backend.disk import Disk
 from agentsrt.runtime.backend.interface import AT_ONCE, Lease, StoredActor, Tenant
 from agentsrt.runtime.backend.room import LOW_BYTES
+from agentsrt.runtime.backend.shared_log import LocalSharedLog
 from agentsrt.runtime.backend.shelf import Shelf
 from agentsrt.runtime.backend.sweeper import Sweeper
 from agentsrt.runtime.backend.wal_file import WalFile
@@ -42,6 +43,7 @@ class LocalBackend:
         self._epochs = count(1)  # The folder's lock keeps earlier processes out.
         self._shelf = Shelf(disk, now, only_looks=only_looks)
         self.history = self._shelf.history
+        self.shared_log = LocalSharedLog(disk, self._shelf, lambda: self._catalogue)
         self._tenant: Tenant | None = None
         self._was_short = False
         self._deleting = trio.Lock()
@@ -71,12 +73,13 @@ class LocalBackend:
                     if self._catalogue.is_stale:
                         with trio.CancelScope(shield=True):
                             await self._catalogue.distrust()
-                    async with self._sweeper.running():
+                    async with self._sweeper.running(self.shared_log.keep_tidy):
                         yield
             finally:
                 try:
                     await self._disk.run(self._close)
                     self.history.report()
+                    self._shelf.tokens.report()
                 except (apsw.Error, OSError) as error:
                     log_error("catalogue:close_failed", error)
 
@@ -175,6 +178,7 @@ class LocalBackend:
         if not self._only_looks:
             self._shelf.room.make()
         self.history.check_format()
+        self._shelf.tokens.load()
         catalogue = Catalogue(self._disk)
         if not self._only_looks:
             self._shelf.room.check()
@@ -184,6 +188,9 @@ class LocalBackend:
 
     def _close(self) -> None:
         self.history.close(only_looked=self._only_looks)
+        with closing(self._shelf.tokens) as tokens, suppress(OSError):
+            if not self._only_looks:
+                tokens.tidy()
         self._catalogue.close(only_looked=self._only_looks)
 
     def _note_room(self) -> None:

@@ -38,6 +38,11 @@ class _Descriptor:
         if end < size:
             os.pwrite(self._fd, bytes(size - end), end)
 
+    def append(self, data: bytes) -> None:
+        os.lseek(self._fd, 0, os.SEEK_END)
+        while data:
+            data = data[os.write(self._fd, data) :]
+
     def close(self) -> None:
         os.close(self._fd)
 
@@ -123,6 +128,9 @@ class RealDisk:
 
     def remove(self, name: str) -> None:
         (self._folder / name).unlink(missing_ok=True)
+
+    def rename(self, name: str, new_name: str) -> None:
+        (self._folder / name).replace(self._folder / new_name)
 
     def sync_folder_of(self, name: str) -> None:
         sync_path((self._folder / name).parent)

@@ -13,6 +13,7 @@ from agentsrt.runtime.backend.history_file import HistoryFile
 from agentsrt.runtime.backend.interface import DAMAGE, damaged
 from agentsrt.runtime.backend.losses import LostFileError, is_blank_import, is_unfinished, lost
 from agentsrt.runtime.backend.room import NO_ROOM, Room, is_refused_write
+from agentsrt.runtime.backend.token_log import TokenLog
 from agentsrt.runtime.backend.wal_file import NewerFormatError, WalFile
 from agentsrt.runtime.errors import UnreadableStorageError
 from agentsrt.runtime.identity import ActorId
@@ -28,6 +29,7 @@ class Shelf:
         self._failed_syncs: set[str] = set()
         self.room = Room(disk)
         self.history = HistoryFile(disk, self.room, now)
+        self.tokens = TokenLog(disk)
 
     def inherit(self) -> None:
         """Fills the empty files of an earlier release's import, which would pass for lost."""
@@ -75,20 +77,40 @@ class Shelf:
             self.remove([actor_hex])
             file = WalFile(self._disk, name, schema, is_expected=False)
         file.before_fold = partial(self.history.keep, actor_hex, str(who))
-        if actor_hex in self._failed_syncs:
-            # The kernel may have dropped those pages and call them clean. Write them anew.
-            try:
+        try:
+            if actor_hex in self._failed_syncs:
+                # The kernel may have dropped those pages and call them clean. Write them anew.
                 file.checkpoint()
                 file.sync()
-            except BaseException:
-                file.close()
-                raise
-            self._failed_syncs.discard(actor_hex)
+                self._failed_syncs.discard(actor_hex)
+            if self.tokens.holds_rows_of(actor_hex):
+                self._take_in_tokens(actor_hex, file)
+        except BaseException:
+            file.close()
+            raise
         return file
+
+    def _take_in_tokens(self, actor_hex: str, file: WalFile) -> None:
+        try:
+            self.tokens.replay(actor_hex, file.connection)
+        except apsw.Error as error:
+            if is_refused_write(error):
+                self.room.make(was_refused=True)
+            elif isinstance(error, DAMAGE):
+                raise damaged(self._disk.describe(file_name(actor_hex)), error) from error
+            raise
+        self._failed_syncs.add(actor_hex)
+        file.sync()
+        self._failed_syncs.discard(actor_hex)
+        self.tokens.forget(actor_hex)
 
     def put_away(self, actor: ActorId, file: WalFile) -> bool:
         """Returns whether the database is whole. One that holds nothing may be deleted next."""
         if file.is_untouched:
+            file.close()
+            return False
+        if self.tokens.holds_rows_of(actor.hex):  # After a reset. Opening it takes them in.
+            file.sync()
             file.close()
             return False
         return self.fold(actor, file)
@@ -115,6 +137,11 @@ class Shelf:
 
     def remove(self, actor_ids: list[str]) -> None:
         self.history.erase(actor_ids)
+        try:
+            self.tokens.erase(actor_ids)
+        except OSError as error:  # Deleting is the way to make room. The log is tidied after it.
+            if not is_refused_write(error):
+                raise
         for name in map(file_name, actor_ids):
             self._disk.remove(f"{name}-wal")
             self._disk.remove(name)

@@ -5,7 +5,7 @@ remains of that is done at a stop, so that a stopped folder's `.db` files are wh
 """
 
 import logging
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 
 import apsw
@@ -79,10 +79,11 @@ class Sweeper:
                 await done.wait()
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, upkeep: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
         failure: BaseException | None = None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._run)
+            nursery.start_soon(upkeep)
             nursery.start_soon(self._shelf.history.keep_expiring)
             try:
                 yield
@@ -139,7 +140,8 @@ class Sweeper:
         return ids_in(list(self._disk.actor_files())), self._logs()
 
     def _logs(self) -> list[str]:
-        return ids_in([name for name in self._disk.actor_files() if name.endswith("-wal")])
+        own = ids_in([name for name in self._disk.actor_files() if name.endswith("-wal")])
+        return sorted({*own, *self._shelf.tokens.actors()})
 
     async def _sweep(self, actor_ids: Iterator[str]) -> None:
         for actor_hex in actor_ids:
@@ -184,7 +186,8 @@ class Sweeper:
 
     def _fold(self, actor: ActorId) -> bool:
         """Returns whether it had a log, and has nothing to keep."""
-        if not self._disk.exists(f"{file_name(actor.hex)}-wal"):
+        has_log = self._disk.exists(f"{file_name(actor.hex)}-wal")
+        if not has_log and not self._shelf.tokens.holds_rows_of(actor.hex):
             return False
         file = self._shelf.open_by_id(actor.hex, actor, listed=True)
         try:
@@ -211,6 +214,6 @@ class Sweeper:
                 file.close()
         if not self._is_surveyed:
             self._empty.append(actor_hex)
-        elif self._disk.exists(name):
+        elif self._disk.exists(name) or self._shelf.tokens.holds_rows_of(actor_hex):
             self._shelf.remove([actor_hex])
         return None

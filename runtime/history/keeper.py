@@ -29,7 +29,7 @@ MAX_CLOCK_LEAD = 60
 class History:
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
-        self.is_on = instance.settings.keep_history is not None
+        self.is_on: bool = instance.settings.keep_history is not None
         self.wants_restore = False
         self.is_just_restored = False
         """No instance has started since a restore."""

@@ -23,6 +23,7 @@ from agentsrt.runtime.errors import (
     caused_by,
 )
 from agentsrt.runtime.identity import ActorId
+from agentsrt.runtime.instance.batching import HeldTokens
 from agentsrt.runtime.instance.eraser import Eraser
 from agentsrt.runtime.storage.database import Database
 from agentsrt.runtime.storage.placeholder import Placeholder
@@ -58,6 +59,7 @@ class Committer:
         self._new_deletions: list[FacetDeletion] = []
         self._was_wiped = False
         self._began_with_token = False
+        self._tokens: HeldTokens | None = None
         self._forget_alarm = False
         self.failed = False
         self.version_to_stamp: int | None = None
@@ -101,7 +103,10 @@ class Committer:
             if self.database.dirty:
                 await self._commit_round()
         except Exception as error:
-            self._on_failure(_explain(error))
+            self.fail(error)
+
+    def fail(self, error: Exception) -> None:
+        self._on_failure(_explain(error))
 
     async def run(self) -> None:
         """Until the instance has ended and, if it did so gracefully, its last write is durable."""
@@ -110,7 +115,7 @@ class Committer:
                 is_shrinking = self._eraser.is_shrinking and self._instance.end_reason is None
                 if self._awaits_tokens:
                     await self.nudge.wait()
-                elif self.database.dirty or is_shrinking:
+                elif self.database.dirty or is_shrinking or self._owes_tokens:
                     await self._commit_round()
                     if is_shrinking:  # A round need not wait for anything.
                         await trio.lowlevel.cancel_shielded_checkpoint()
@@ -128,7 +133,7 @@ class Committer:
                 else:
                     return
         except Exception as error:
-            self._on_failure(_explain(error))
+            self.fail(error)
 
     async def release(self) -> float | None:
         """Give the storage up, without the uncommitted writes. Returns when to wake next."""
@@ -183,6 +188,10 @@ class Committer:
         return is_deferred and self._instance.end_reason is None and not self.readers.waiting
 
     @property
+    def _owes_tokens(self) -> bool:
+        return self._tokens is not None and self._tokens.need_commit
+
+    @property
     def _discarding(self) -> bool:
         end_reason = self._instance.end_reason
         return end_reason is not None and not end_reason.graceful
@@ -208,6 +217,8 @@ class Committer:
         if self.version_to_stamp is not None:
             self._records.data_version.set(self.version_to_stamp)
             self.version_to_stamp = None
+        if (tokens := self._tokens) is not None:
+            tokens.before_commit()
         transaction = instance.output.latest
         deletions, closed = self._list_deletions()
         label = self._records.label.get()
@@ -219,6 +230,8 @@ class Committer:
         await self._eraser.after_commit()
         committed_at = trio.current_time()
         await lease.make_durable()
+        if tokens is not None:
+            tokens.after_sync()
         took = trio.current_time() - committed_at
         instance.node.instruments.tell(Instrument.commit_synced, instance.id, took)
         if label != lease.label and not self._discarding:
@@ -283,15 +296,12 @@ class Committer:
         instance = self._instance
         instance.output.transaction_began()
         self._began_with_token = instance.output.is_token
-        if self._began_with_token and instance.node.batching.defer(instance.id.hex, self._hurry):
-            instance.output.hurry = self._hurry
-        else:
-            self.nudge.give()
-
-    def _hurry(self) -> None:
-        if self._instance.output.hurry is not None:
-            self._instance.output.hurry = None
-            self.nudge.give()
+        if self._began_with_token:
+            tokens = self._tokens = self._tokens or HeldTokens(instance)
+            if instance.node.batching.defer(instance.id.hex, tokens):
+                instance.output.hurry = tokens.hurry
+                return
+        self.nudge.give()
 
     def _on_failure(self, error: Exception) -> None:
         self.failed = not isinstance(error, AbortedError)

@@ -37,6 +37,10 @@ class OutputGate:
         return self._durable == self.latest and not self._held
 
     @property
+    def waits_only_for_latest(self) -> bool:
+        return self._durable == self.latest - 1
+
+    @property
     def held_count(self) -> int:
         return len(self._held)
 

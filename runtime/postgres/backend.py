@@ -90,6 +90,7 @@ class PostgresBackend:
         self.lives = PostgresLives(server, self._queries)
         self.confirm_lease = self.membership.confirm
         self.wake_poll_interval = timing.renew_every
+        self.shared_log = None
 
     @property
     def capacity(self) -> int:

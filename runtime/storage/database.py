@@ -16,7 +16,6 @@ from time import time
 from typing import Any, NamedTuple
 
 import apsw
-import msgspec
 import trio
 
 from agentsrt.runtime.errors import (
@@ -28,6 +27,7 @@ from agentsrt.runtime.errors import (
 )
 from agentsrt.runtime.settings import Settings
 from agentsrt.runtime.storage import guard
+from agentsrt.runtime.storage.batches import Batch, Batches, bindings_of
 from agentsrt.runtime.storage.flags import Flags
 from agentsrt.runtime.storage.queries import OpenQueries, Query, Row as Row
 from agentsrt.runtime.storage.redo import FAILED, CannotRedoError, Redo, Start, frozen
@@ -47,8 +47,8 @@ FIRST_ROWS = 2
 """Read before a query returns. So one that has a single row is over by then."""
 MAX_KNOWN_COLUMNS = 64
 """Statements whose column names are remembered."""
-MAX_BATCH_CHARS = 32 * 1024
-"""Of the texts that `add_to_batch` holds in memory."""
+MAX_KNOWN_TABLES = 64
+"""Names of which it is remembered whether there is such a table."""
 
 _FAULTS = (apsw.Error, TypeError, OverflowError, ValueError, MemoryError)
 _BROKEN_FILE = (apsw.IOError, apsw.CorruptError, apsw.NotADBError, apsw.CantOpenError)
@@ -103,11 +103,9 @@ class Database:
         self.max_row_bytes = settings.max_row_bytes
         self._max_pages = guard.max_pages(settings)
         self._columns: dict[str, list[str]] = {}
-        self._tables: set[str] = set()
-        """Some that exist. Like the columns, they are forgotten when the schema may change."""
-        self._batches: dict[tuple[str, str], list[str]] = {}
-        self._batch_lost_to: BaseException | None = None
-        self._batch_room = self._max_batch = min(MAX_BATCH_CHARS, self.max_row_bytes // 16)
+        self._tables: dict[str, bool] = {}
+        """Like the columns, they are forgotten when the schema may change."""
+        self.batches = Batches(self.max_row_bytes)
         self._flags = Flags(connection)
         self._redo = Redo(connection, settings.max_row_bytes)
         self._queries = OpenQueries(connection, self._explain)
@@ -127,7 +125,7 @@ class Database:
     def query(self, statement: str, bindings: Sequence[Any]) -> tuple[list[str], list[Row] | Query]:
         """Like `run_guarded`, but with the column names, and a longer result is left unread."""
         self.check_usable()
-        if self._batches:
+        if self.batches.waiting:
             self._write_batches()
         kind, queries = kind_of(statement), self._queries
         with queries.lock:
@@ -156,41 +154,47 @@ class Database:
         except SqlError as error:
             if not isinstance(error.__cause__, apsw.FullError):
                 raise
-        self._batch_room = 0  # No more batches, so that a row's writer hears of the limit.
+        self.batches.room = 0  # No more batches, so that a row's writer hears of the limit.
         with self._past_size_limit():
             return self._execute(statement, bindings, trusted=True)
 
-    def add_to_batch(self, table: str, statement: str, key: str, text: str) -> bool:
+    def add_to_batch(self, table: str, batch: Batch, text: str) -> bool:
         """Insert a short text along with the next ones, before any other statement or the commit.
 
-        `statement` gets the key, and the texts as a JSON array. It may pass the size limit, since
-        nobody could catch its error. If this returns false, write the row yourself.
+        It may pass the size limit, since nobody could catch the error. If this returns false, write
+        the row yourself.
         """
         self.check_usable()
-        if len(text) > self._batch_room or self._savepoints:
+        batches = self.batches
+        if len(text) > batches.room or self._savepoints:
             return False
-        if (batch := self._batches.get((statement, key))) is None:
+        if (texts := batches.waiting.get(batch)) is None:
             # An actor's own table of that name would hide SQLite's function.
             if not self.has_table(table) or self.has_table("json_each"):
                 return False
-            self.expect_commit()
-            batch = self._batches[statement, key] = []
-        batch.append(text)
-        self._batch_room -= len(text)
+            texts = batches.waiting[batch] = []
+        if not self.dirty:
+            self.dirty = batches.are_only_writes = True
+            self._on_first_write()
+        texts.append(text)
+        batches.room -= len(text)
         return True
 
     def expect_commit(self) -> None:
         """Count as a write, for something that the committer stores just before it commits."""
         self.check_usable()
+        self.batches.are_only_writes = False
         if not self.dirty:
             self.dirty = True
             self._on_first_write()
 
     def has_table(self, name: str) -> bool:
         self.check_usable()
-        if name not in self._tables and self._connection.table_exists("main", name):
-            self._tables.add(name)
-        return name in self._tables
+        if (exists := self._tables.get(name)) is None:
+            if len(self._tables) >= MAX_KNOWN_TABLES:
+                self._tables.clear()
+            exists = self._tables[name] = self._connection.table_exists("main", name)
+        return exists
 
     def total_changes(self) -> int:
         self.check_usable()
@@ -245,10 +249,10 @@ class Database:
 
     def commit(self) -> None:
         self.note_await()
-        if self._batches:
+        if self.batches.waiting:
             self._write_batches()
-        if self._batch_lost_to is not None:
-            raise StorageFailureError from self._batch_lost_to
+        if self.batches.lost_to is not None:
+            raise StorageFailureError from self.batches.lost_to
         try:
             self._end_transaction("COMMIT")
         except apsw.FullError:
@@ -266,8 +270,8 @@ class Database:
         self._columns.clear()
         self._tables.clear()
         self._savepoints.clear()
-        self._batches.clear()
-        self._batch_lost_to = None
+        self.batches.take()
+        self.batches.lost_to = None
         self.undo_count += 1
         self._end_transaction("ROLLBACK")
 
@@ -317,7 +321,7 @@ class Database:
                 raise TransactionError(_AWAITED)
 
     def _execute(self, statement: str, bindings: Sequence[Any], *, trusted: bool) -> list[Row]:
-        if self._batches:
+        if self.batches.waiting:
             self._write_batches()
         with self._queries.lock:
             if (kind := kind_of(statement)) != READ:
@@ -328,15 +332,15 @@ class Database:
                 raise self._explain(error) from error
 
     def _write_batches(self) -> None:
-        batches, self._batches, self._batch_room = self._batches, {}, self._max_batch
+        batches = self.batches.take()
         before = self.rows_written, self.may_have_freed
         try:
-            for (statement, key), texts in batches.items():
-                self.run_unfenced(statement, (key, msgspec.json.encode(texts).decode()))
+            for batch, texts in batches.items():
+                self.run_unfenced(batch.statement, bindings_of(batch, texts))
         except SqlError as error:  # Whatever shows these rows is at the output gate already.
             raise self._fail(error) from error
         except BaseException as error:
-            self._batch_lost_to = error  # The commit fails, since no stack may be left for a reset.
+            self.batches.lost_to = error  # The commit fails: no stack may be left for a reset.
             raise
         self.rows_written, self.may_have_freed = before  # The next statement did not write them.
 

@@ -8,6 +8,7 @@ from typing import Any
 import apsw
 
 from agentsrt.runtime.errors import SqlError
+from agentsrt.runtime.storage.batches import Batch
 from agentsrt.runtime.storage.database import Database, Row
 from agentsrt.runtime.storage.guard import PAGE_BYTES
 from agentsrt.runtime.storage.queries import Query
@@ -136,9 +137,9 @@ class Table:
         """Run an UPDATE or a DELETE, which has nothing to do while the table is missing."""
         return self.read(query, *bindings)
 
-    def add_to_batch(self, statement: str, key: str, text: str) -> bool:
+    def add_to_batch(self, batch: Batch, text: str) -> bool:
         """See `Database.add_to_batch`."""
-        return self._database.add_to_batch(self._name, statement, key, text)
+        return self._database.add_to_batch(self._name, batch, text)
 
     def write(self, query: str, *bindings: SqlValue) -> list[tuple[Any, ...]]:
         """Run one statement, making the table first if need be."""

@@ -5,6 +5,7 @@ from contextlib import suppress
 import pytest
 
 from agentsrt.runtime.errors import AbortedError, SqlError, StorageFailureError
+from agentsrt.runtime.storage.batches import Batch
 from agentsrt.runtime.storage.sql import Table
 from support.probe import Probe, inside
 
@@ -18,7 +19,7 @@ class Log:
     def add(self, text, key="k"):
         """Returns whether the row joined a batch."""
         many = "INSERT INTO log SELECT ?, value FROM json_each(?)"
-        if not (is_batched := self.table.add_to_batch(many, key, text)):
+        if not (is_batched := self.table.add_to_batch(Batch(many, key), text)):
             self.table.write("INSERT INTO log VALUES (?, ?)", key, text)
         return is_batched
 

@@ -13,6 +13,7 @@ import msgspec
 from agentsrt.agents.chat.history.overflow import piece_size, pieces
 from agentsrt.runtime.context import ActorContext
 from agentsrt.runtime.errors import SqlError
+from agentsrt.runtime.storage.batches import Batch
 from agentsrt.runtime.storage.sql import Table
 
 MAX_UNINDEXED_ROWS = 10_000
@@ -46,13 +47,12 @@ class RunLog:
     def __init__(self, ctx: ActorContext, conversation: str) -> None:
         self._piece_size = piece_size(ctx)
         self._conversation = conversation
+        self._chunks = Batch(_APPEND_CHUNKS, conversation)
         self._table = Table(ctx.storage.sql, "agentsrt_run_log", _SCHEMA)
 
     def append(self, kind: Entry, json: str) -> None:
         """Only the last piece of an entry has a kind."""
-        if kind is Entry.CHUNK and self._table.add_to_batch(
-            _APPEND_CHUNKS, self._conversation, json
-        ):
+        if kind is Entry.CHUNK and self._table.add_to_batch(self._chunks, json):
             return
         data = json.encode()
         if len(data) > self._piece_size:

@@ -13,7 +13,7 @@ from agentsrt.agents.chat.history.registry import DEFAULT_CONVERSATION
 from agentsrt.agents.chat.history.state import ConversationState
 from agentsrt.agents.chat.messages.message import Message
 from agentsrt.agents.chat.turns.state import Turn
-from agentsrt.runtime.backend import catalogue
+from agentsrt.runtime.backend import catalogue, token_log
 from agentsrt.runtime.history.holds import read_held
 from agentsrt.runtime.history.restores import Restores
 from agentsrt.runtime.identity import ActorId
@@ -30,6 +30,10 @@ _OWN_JOBS = (keep_alive.KIND, fiber_recovery.KIND)
 def read_stored(drive: Drive, actor: ActorId, *, synced_only: bool = False) -> Iterator[Stored]:
     """With `synced_only`, it holds what a power cut would leave."""
     with _copy_of(drive, f"actors/{actor.hex}.db", synced_only=synced_only) as connection:
+        if token_log.FILE_NAME in drive.files:
+            log = drive.copy_of([token_log.FILE_NAME], synced_only=synced_only)
+            (tokens := token_log.TokenLog(MemoryDisk(log))).load()
+            tokens.replay(actor.hex, connection)
         yield Stored(connection)
 
 

@@ -163,6 +163,9 @@ class MemoryDisk:
     def remove(self, name: str) -> None:
         self._files.pop(name, None)
 
+    def rename(self, name: str, new_name: str) -> None:
+        self._files[new_name] = self._files.pop(name)
+
     def sync_folder_of(self, name: str) -> None:
         in_actors = "/" in name
         for each in [each for each in self._synced_names if ("/" in each) == in_actors]:
@@ -216,6 +219,12 @@ class _OpenFile:
     def pad_to(self, size: int) -> None:
         if (end := len(self._file.data)) < size:
             self._file.change(end, bytes(size - end))
+
+    def append(self, data: bytes) -> None:
+        if self._drive.fails("write", self._name):
+            raise OSError(errno.ENOSPC, "simulated full disk")
+        for start in range(0, len(data), SECTOR_BYTES):  # A power cut may keep only some.
+            self._file.change(len(self._file.data), data[start : start + SECTOR_BYTES])
 
     def close(self) -> None:
         """There is no descriptor to give back."""
