@@ -1,5 +1,6 @@
-"""A look at the first request of a connection, to decide who carries it."""
+"""A look at a connection's next request, to decide who carries it."""
 
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import h11
@@ -9,10 +10,16 @@ from agentsrt.runtime.server.parser import RequestParser
 from agentsrt.runtime.server.wire import Wire
 
 
-async def peek_request(wire: Wire) -> tuple[Scope | None, int]:
-    """The request and the length of its head. All that was read is put back.
+class Head(NamedTuple):
+    scope: Scope
+    size: int
+    parser: RequestParser
 
-    There is no scope if the head is malformed or too long. Raises EOFError if it is cut short.
+
+async def peek_request(wire: Wire) -> Head | None:
+    """All that was read is put back.
+
+    Returns `None` if the head is malformed or too long. Raises EOFError if it is cut short.
     """
     parser = RequestParser()
     seen = bytearray()
@@ -28,8 +35,8 @@ async def peek_request(wire: Wire) -> tuple[Scope | None, int]:
             event = None
     wire.put_back(bytes(seen))
     if not isinstance(event, h11.Request):
-        return None, 0
-    return _scope_of(event, wire), len(seen) - len(parser.trailing_data[0])
+        return None
+    return Head(_scope_of(event, wire), len(seen) - len(parser.trailing_data[0]), parser)
 
 
 def _scope_of(request: h11.Request, wire: Wire) -> Scope:

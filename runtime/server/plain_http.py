@@ -21,10 +21,8 @@ from agentsrt.runtime.server.handler import RequestHandler
 from agentsrt.runtime.server.parser import RequestParser
 from agentsrt.runtime.server.traffic import Traffic
 from agentsrt.runtime.server.upgrade import carry_upgrade, is_upgrade
-from agentsrt.runtime.server.wire import Wire
+from agentsrt.runtime.server.wire import KEEP_ALIVE_TIMEOUT, Wire
 
-KEEP_ALIVE_TIMEOUT = 75.0
-"""Longer than clients and proxies keep an idle connection, so that we do not close under them."""
 _BAD_REQUEST = b"HTTP/1.1 400 \r\ncontent-length: 0\r\nconnection: close\r\n"
 """Hypercorn's answer to a bad WebSocket handshake, after which it neither closes nor times out."""
 _ALREADY_ANSWERED = ("can't handle event type", "Can't send data when our state is ERROR")

@@ -1,4 +1,4 @@
-"""The accept loop. Actors' WebSockets go to our own pump, and everything else to Hypercorn."""
+"""The accept loop. It carries actors' WebSockets and GETs, and gives Hypercorn everything else."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ from agentsrt.runtime.buffers import Buffers
 from agentsrt.runtime.capacity import Capacity
 from agentsrt.runtime.diagnostics import tracing
 from agentsrt.runtime.diagnostics.logs import log_error
+from agentsrt.runtime.server.asgi import HandlerAsgi
 from agentsrt.runtime.server.clients import Visit
 from agentsrt.runtime.server.handler import RequestHandler
-from agentsrt.runtime.server.head import peek_request
+from agentsrt.runtime.server.head import Head, peek_request
 from agentsrt.runtime.server.open_files import OpenFiles
+from agentsrt.runtime.server.plain_get import PlainGet, is_plain_get
 from agentsrt.runtime.server.spare_memory import return_spare_memory
 from agentsrt.runtime.server.traffic import Traffic
 from agentsrt.runtime.server.upgrade import carry_upgrade, is_upgrade
-from agentsrt.runtime.server.wire import Wire
+from agentsrt.runtime.server.wire import KEEP_ALIVE_TIMEOUT, Wire
 
 if TYPE_CHECKING:
     from agentsrt.runtime.server.plain_http import HttpCarrier
@@ -139,35 +141,52 @@ class _Server:
         return self._traffic.clients.visit_from(peer)
 
     async def _dispatch(self, wire: Wire, visit: Visit | None) -> None:
-        if self._stop.is_set():
-            return
-        patience = self._handler.settings.slow_reader_timeout
+        handler, patience = self._handler, self._handler.settings.slow_reader_timeout
         if visit is not None and not visit.has_place:
             patience = min(patience, SURPLUS_TIMEOUT)
-        with trio.move_on_after(patience) as waiting:
-            self._awaiting_request.add(waiting)
-            try:
-                scope, head_bytes = await peek_request(wire)
-            except EOFError:
-                return
-            finally:
-                self._awaiting_request.remove(waiting)
-        if self._stop.is_set():
+        try:
+            head = await self._next_request(wire, visit, patience)
+            while head is not None and is_plain_get(head.scope) and handler.is_for_actor(head.scope):
+                wire.skip(head.size)
+                app = HandlerAsgi(handler, self._traffic, visit, wire.cut)
+                if not await PlainGet(wire, head.parser).answer(app, head.scope):
+                    return await wire.linger()
+                del head
+                head = await self._next_request(wire, visit, KEEP_ALIVE_TIMEOUT)
+        except EOFError:
             return
-        if waiting.cancelled_caught:
-            if visit is not None and not visit.has_place:
-                _turn_away(wire, visit)
-            return
-        if scope is not None and self._links is not None and self._links.is_link(scope):
-            wire.put_back((await wire.receive())[head_bytes:])
+        if head is None:
+            return await self._carry_http(wire, visit)
+        scope, size = head.scope, head.size
+        del head  # An open socket would keep the parser in memory.
+        if self._links is not None and self._links.is_link(scope):
+            wire.skip(size)
             if visit is not None:
                 visit.leave()  # A node is no client, and must prove itself at once.
             await self._links.carry_link(wire, scope, self._traffic.buffers)
-        elif scope is not None and is_upgrade(scope) and self._handler.is_for_actor(scope):
-            wire.put_back((await wire.receive())[head_bytes:])
-            await carry_upgrade(self._handler, self._traffic, wire, scope, visit)
+        elif is_upgrade(scope) and handler.is_for_actor(scope):
+            wire.skip(size)
+            await carry_upgrade(handler, self._traffic, wire, scope, visit)
         else:
             await self._carry_http(wire, visit)
+
+    async def _next_request(self, wire: Wire, visit: Visit | None, patience: float) -> Head | None:
+        """Like `peek_request`. It also raises EOFError at a stop, or if none comes in time."""
+        if self._stop.is_set():
+            raise EOFError
+        with trio.move_on_after(patience) as waiting:
+            self._awaiting_request.add(waiting)
+            try:
+                head = await peek_request(wire)
+            finally:
+                self._awaiting_request.remove(waiting)
+        if self._stop.is_set():
+            raise EOFError
+        if waiting.cancelled_caught:
+            if visit is not None and not visit.has_place:
+                _turn_away(wire, visit)
+            raise EOFError
+        return head
 
     async def _carry_http(self, wire: Wire, visit: Visit | None) -> None:
         if self._http is None:

@@ -13,6 +13,8 @@ import trio
 from agentsrt.runtime.buffers import Account
 
 READ_BYTES = 64 * 1024
+KEEP_ALIVE_TIMEOUT = 75.0
+"""Longer than clients and proxies keep an idle connection, so that we do not close under them."""
 LINGER_TIMEOUT = 2.0
 """How long a peer may go on sending after our last word."""
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
@@ -35,6 +37,10 @@ class Wire:
 
     def put_back(self, data: bytes) -> None:
         self._unread = data + self._unread
+
+    def skip(self, size: int) -> None:
+        """Drop the start of what was put back."""
+        self._unread = self._unread[size:]
 
     async def receive(self) -> bytes:
         """Empty once the peer is gone, however it went."""
