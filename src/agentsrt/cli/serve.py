@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from agentsrt.cli.start_up import importing_for_good
+from agentsrt.cli.start_up import importing_for_good, tune_sqlite
 
 OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)
 """Tried in turn: macOS reports no hard limit, yet refuses the larger ones."""
@@ -127,6 +127,7 @@ def serve(
     """
     # Imported here so that --help and usage errors answer at once.
     with importing_for_good():
+        tune_sqlite()
         from agentsrt.cli.app_source import AppSource
         from agentsrt.cli.cluster_options import read_cluster_options
         from agentsrt.cli.env_file import load_env_file

@@ -1,4 +1,4 @@
-"""Keeps a server's start short. Nearly all of it is imports."""
+"""Sets up a process that is a server and nothing else. Nearly all of its start is imports."""
 
 import gc
 import sys
@@ -10,6 +10,8 @@ from types import ModuleType
 COLLECTOR_THRESHOLDS = (20_000, 0, 20)
 """A collection stops every stream. So young ones stay small, and full ones, which walk every awake
 agent, come only after some 800,000 objects have been kept."""
+LOOKASIDE = (1200, 10)
+"""The size and number of the slots that each SQLite connection sets aside. It would take 40."""
 
 
 @contextmanager
@@ -22,6 +24,18 @@ def importing_for_good() -> Iterator[None]:
         gc.freeze()
         gc.set_threshold(*COLLECTOR_THRESHOLDS)
         gc.enable()
+
+
+def tune_sqlite() -> None:
+    """For many small connections. SQLite takes these options only while nobody is using it."""
+    if "apsw" in sys.modules:
+        return
+    import apsw
+
+    apsw.shutdown()
+    apsw.config(apsw.SQLITE_CONFIG_LOOKASIDE, *LOOKASIDE)
+    apsw.config(apsw.SQLITE_CONFIG_MEMSTATUS, False)  # It takes a global lock for each allocation.
+    apsw.initialize()
 
 
 def when_imported(package: str, action: Callable[[], None]) -> None:
