@@ -123,6 +123,7 @@ class Catalogue:
         self._durable_changes = 0
         self._last_sync_failed = False
         self._syncing = trio.Lock()
+        self._sync_done: trio.Event | None = None
         self._thread_done: trio.Event | None = None
 
     async def upgrade(self, version: int = FORMAT_VERSION) -> None:
@@ -229,21 +230,17 @@ class Catalogue:
 
     async def sync(self) -> None:
         wanted = self._changes
-        if self._durable_changes >= wanted:
-            return
-        async with self._syncing:
-            if self._durable_changes >= wanted:
-                return
-            covered = self._changes
-            # After a failed sync the kernel may have dropped the pages and call them clean.
-            rewrite = self._last_sync_failed
-            self._last_sync_failed = True
-            if rewrite or self._file.needs_checkpoint:
-                await self._checkpoint(is_needed=rewrite)
-            else:
-                await self._disk.run(self._sync_log)
-            self._last_sync_failed = False
-            self._durable_changes = covered
+        while self._durable_changes < wanted:
+            if self._sync_done is not None:
+                # Not in line for the lock, which lets only one task pass in each turn of the loop.
+                await self._sync_done.wait()
+                continue
+            self._sync_done = done = trio.Event()
+            try:
+                await self._sync_changes()
+            finally:
+                self._sync_done = None
+                done.set()
 
     def close(self, *, only_looked: bool = False) -> None:
         """Blocks."""
@@ -274,6 +271,19 @@ class Catalogue:
         else:
             self._is_generation_noted = False
             self._sync_log()
+
+    async def _sync_changes(self) -> None:
+        async with self._syncing:
+            covered = self._changes
+            # After a failed sync the kernel may have dropped the pages and call them clean.
+            rewrite = self._last_sync_failed
+            self._last_sync_failed = True
+            if rewrite or self._file.needs_checkpoint:
+                await self._checkpoint(is_needed=rewrite)
+            else:
+                await self._disk.run(self._sync_log)
+            self._last_sync_failed = False
+            self._durable_changes = covered
 
     def _sync_log(self) -> None:
         self._file.sync()
