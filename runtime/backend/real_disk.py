@@ -27,7 +27,7 @@ class FolderInUseError(DataFolderError):
 
 
 class _Descriptor:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str) -> None:
         self._fd = os.open(path, os.O_RDWR)
 
     def sync(self) -> None:
@@ -89,14 +89,14 @@ class RealDisk:
         return await self.run(work)
 
     def connect(self, name: str) -> apsw.Connection:
-        return apsw.Connection(str(self._folder / name))
+        return apsw.Connection(self._path(name))
 
     def open_for_sync(self, name: str) -> _Descriptor:
-        return _Descriptor(self._folder / name)
+        return _Descriptor(self._path(name))
 
     def size(self, name: str) -> int:
         try:
-            return (self._folder / name).stat().st_size
+            return os.stat(self._path(name)).st_size
         except FileNotFoundError:
             return 0
 
@@ -105,7 +105,7 @@ class RealDisk:
 
     def resize(self, name: str, size: int) -> None:
         try:
-            os.truncate(self._folder / name, size)
+            os.truncate(self._path(name), size)
         except FileNotFoundError:
             with (self._folder / name).open("ab") as file:
                 file.truncate(size)
@@ -133,14 +133,18 @@ class RealDisk:
         (self._folder / name).replace(self._folder / new_name)
 
     def sync_folder_of(self, name: str) -> None:
-        sync_path((self._folder / name).parent)
+        sync_path(self._path(name.rpartition("/")[0]))
 
     def actor_files(self) -> Iterator[str]:
         with suppress(FileNotFoundError), os.scandir(self._folder / ACTOR_FOLDER) as entries:
             yield from (entry.name for entry in entries)
 
     def describe(self, name: str) -> str:
-        return str(self._folder / name)
+        return self._path(name) if name else str(self._folder)
+
+    def _path(self, name: str) -> str:
+        """Waking an actor names its files a dozen times, and a `Path` is slow to make."""
+        return f"{self._folder}/{name}"
 
 
 def open_file_limit() -> int:
@@ -156,7 +160,7 @@ def _make_folder(folder: Path) -> None:
     sync_path(folder.parent)
 
 
-def sync_path(path: Path) -> None:
+def sync_path(path: Path | str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         _sync(descriptor, with_metadata=True)

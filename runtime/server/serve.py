@@ -146,7 +146,9 @@ class _Server:
             patience = min(patience, SURPLUS_TIMEOUT)
         try:
             head = await self._next_request(wire, visit, patience)
-            while head is not None and is_plain_get(head.scope) and handler.is_for_actor(head.scope):
+            while (
+                head is not None and is_plain_get(head.scope) and handler.is_for_actor(head.scope)
+            ):
                 wire.skip(head.size)
                 app = HandlerAsgi(handler, self._traffic, visit, wire.cut)
                 if not await PlainGet(wire, head.parser).answer(app, head.scope):

@@ -143,13 +143,9 @@ class Table:
 
     def write(self, query: str, *bindings: SqlValue) -> list[tuple[Any, ...]]:
         """Run one statement, making the table first if need be."""
-        try:
-            return self._database.run_guarded(query, bindings)
-        except SqlError:
-            if self._database.has_table(self._name):
-                raise
-        self._sql.exec(self._schema)
-        self._database.on_new_table()
+        if not self._database.has_table(self._name):
+            self._sql.exec(self._schema)
+            self._database.on_new_table()
         return self._database.run_guarded(query, bindings)
 
 

@@ -72,7 +72,8 @@ class Shaper:
     def shape(self, item: object) -> Iterator[RawChunk]:
         if isinstance(item, str):
             if item:
-                yield from self._start({})
+                if not self._started:
+                    yield from self._start({})
                 part_id = self._open.get("text", _PLAIN_TEXT_ID)
                 yield from self._delta("text", part_id, item, {})
             return
@@ -88,7 +89,8 @@ class Shaper:
         elif kind == "start" and not self._started:
             yield from self._start(chunk)
         else:
-            yield from self._start({})
+            if not self._started:
+                yield from self._start({})
             yield from self._content(kind, chunk)
 
     def close_parts(self) -> Iterator[RawChunk]:
@@ -107,8 +109,6 @@ class Shaper:
         return {**chunk, "messageMetadata": {key: merged[key] for key in metadata}}
 
     def _start(self, given: RawChunk) -> Iterator[RawChunk]:
-        if self._started:
-            return
         self._started = True
         chunk: RawChunk = {"type": "start"}
         if not self._continuation:
