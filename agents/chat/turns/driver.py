@@ -42,15 +42,24 @@ class Driver:
         self._recovery = recovery
         self._instance = instance_of(store.ctx)
         self._is_started = False
+        self._release_hold: Callable[[], None] | None = None
 
     def start(self) -> None:
         ctx = self._store.ctx
-        if not self._is_started and self._store.due_turn is not None:
-            release = part_of(ctx, Scheduler).keep_alive.hold("chat turn")
-            start_task(ctx, lambda: self._drive(release), "chat turns", keep_awake=False)
+        if self._store.due_turn is None:
+            return
+        if self._release_hold is None:
+            self._release_hold = part_of(ctx, Scheduler).keep_alive.hold("chat turn")
+        if not self._is_started:
+            start_task(ctx, self._drive, "chat turns", keep_awake=False)
             self._is_started = True
 
-    async def _drive(self, release: Callable[[], None]) -> None:
+    def _let_go(self) -> None:
+        release, self._release_hold = self._release_hold, None
+        if release is not None:
+            release()
+
+    async def _drive(self) -> None:
         store = self._store
         store.driver_task = trio.lowlevel.current_task()
         current_store.set(store)
@@ -65,7 +74,7 @@ class Driver:
                     self._instance.suspects.end(self._as_work(turn))
         finally:
             self._is_started, store.driver_task = False, None
-            release()
+            self._let_go()
 
     async def _advance(self, turn: Turn) -> None:
         """Takes the turn one status further, or to its end."""
@@ -153,6 +162,8 @@ class Driver:
             elif failure is None and not run.ended:
                 self._endings.end(turn, "completed")
                 self._instance.suspects.end(self._as_work(turn))
+                if not len(store.queue) and not tools.child_tasks:
+                    self._let_go()  # Now, or its job would take a commit of its own.
         if failure is not None and not run.ended:
             await self._run_failed(turn, run, failure)
 
