@@ -46,6 +46,7 @@ class PlainGet:
         if parser.our_state is h11.SEND_RESPONSE:
             failure = Response(status_code=500, headers={"connection": "close"})
             await failure(scope, self._receive, self._send)
+        await trio.lowlevel.checkpoint()  # More requests may have come, and may all be refused.
         return parser.our_state is parser.their_state is h11.DONE
 
     async def _receive(self) -> Message:

@@ -72,6 +72,11 @@ class _Http1Server(TCPServer):
         stream = cast(Any, self.protocol.protocol).stream
         return 0 if stream is None else int(stream.buffer.length)
 
+    async def _idle_timeout(self) -> None:
+        """The first request has come already, so a stop must not close under it."""
+        if cast(Any, self.protocol.protocol).keep_alive_requests:
+            await super()._idle_timeout()
+
     async def _read_data(self) -> None:
         protocol = cast(Any, self.protocol.protocol)
         protocol.connection = RequestParser()

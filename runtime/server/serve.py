@@ -194,9 +194,9 @@ class _Server:
         if self._http is None:
             # Hypercorn loads slowly: neither the start nor running agents should wait for it.
             carrier = await trio.to_thread.run_sync(_import_carrier, limiter=self._importing)
-            if self._stop.is_set():
-                return
             self._http = self._http or carrier(self._handler, self._traffic)
+            if self._stop.is_set():
+                await self._http.close_idle_connections()
         await self._http.carry(wire, visit)
 
 
