@@ -7,7 +7,6 @@ import pytest
 from agentsrt.runtime.errors import AbortedError, SqlError, StorageFailureError
 from agentsrt.runtime.storage.batches import Batch
 from agentsrt.runtime.storage.sql import Table
-from support.probe import Probe, inside
 
 TEXTS = ["plain", 'a "quote" and a \\', "é😀\u2028", "a\nb", "12", "null", '{"a":"\\u0000"}']
 
@@ -26,15 +25,6 @@ class Log:
     def read(self, key="k"):
         rows = self.table.read("SELECT text FROM log WHERE key = ? ORDER BY rowid", key)
         return [text for (text,) in rows]
-
-
-@pytest.fixture
-def run(machine):
-    async def run_script(script, **settings):
-        async with machine.run(Probe, **settings) as node:
-            return await inside(node.get(Probe, "a"), script)
-
-    return run_script
 
 
 @pytest.mark.parametrize("max_row_bytes", [2000, 2_000_000])

@@ -55,15 +55,6 @@ MISTAKES = {
 }
 
 
-@pytest.fixture
-def run(machine):
-    async def run_script(script, **settings):
-        async with machine.run(Probe, **settings) as node:
-            return await inside(node.get(Probe, "a"), script)
-
-    return run_script
-
-
 def contents(ctx):
     sql = ctx.storage.sql
     names = sql.exec("SELECT name FROM sqlite_schema WHERE rootpage AND type = 'table'").raw()

@@ -5,18 +5,7 @@ import pytest
 import trio
 
 from agentsrt.runtime.errors import AbortedError, CopyError, SqlError, TransactionError
-from support.probe import Probe, inside
-
-
-@pytest.fixture
-def run(machine):
-    """Runs a script in one actor, in a new runtime each time."""
-
-    async def run_script(script, **settings):
-        async with machine.run(Probe, **settings) as node:
-            return await inside(node.get(Probe, "a"), script)
-
-    return run_script
+from support.probe import Probe
 
 
 def keys(ctx):
