@@ -8,6 +8,7 @@ import trio
 from trio_websocket import ConnectionClosed
 
 from agentsrt import Agent
+from agentsrt.cli import main
 from agentsrt.cli.live_faults import FAULTS, LONGEST_PAUSE, SHORTEST_PAUSE, inject_faults
 from agentsrt.cli.serve import serve as serve_command
 from agentsrt.runtime.diagnostics import logs
@@ -88,7 +89,7 @@ async def test_a_fault_ends_an_instance_and_wakes_nobody(machine):
     ],
 )
 def test_the_seed_is_optional_and_never_the_app(arguments, seed):
-    given = serve_command.make_context("serve", arguments.split()).params
+    given = serve_command.make_context("serve", arguments.split(), **main.context_settings).params
     assert given["app"] == "app.py"
     assert re.fullmatch(seed, str(given["chaos"]))
 
