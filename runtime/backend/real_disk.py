@@ -96,7 +96,7 @@ class RealDisk:
 
     def size(self, name: str) -> int:
         try:
-            return os.stat(self._path(name)).st_size
+            return os.stat(self._path(name)).st_size  # noqa: PTH116 (see _path)
         except FileNotFoundError:
             return 0
 

@@ -16,7 +16,9 @@ from crash.chats import Chatter
 from crash.life import Life, until
 from crash.workloads import PADDING_BYTES, Employer, Family, Founder, Writer
 
+from agentsrt.runtime.backend.token_log import FILE_NAME as TOKEN_LOG
 from agentsrt.runtime.backend.wal_file import CHECKPOINT_FRAMES
+from agentsrt.runtime.instance.batching import BUSY_STREAMS
 
 pytestmark = pytest.mark.exhaustive
 
@@ -26,6 +28,7 @@ SEED = int(os.environ.get("AGENTSRT_SEED") or SystemRandom().randrange(10**9))
 START_UP, RECOVERY, LOAD = "in start-up", "in recovery", "under load"
 MAX_DELAY = {START_UP: 0.015, RECOVERY: 0.4, LOAD: 0.5}
 """Counted from the app's import, from the first open port, and from every client's first step."""
+BUSY_DELAYS = (0.5, 2.0)
 READY = "Serving on"
 LAST_FRAMES_GRACE = 0.05
 PAGE_BYTES = 4096
@@ -79,10 +82,32 @@ def integrity_of(path):
         return database.execute("PRAGMA integrity_check").fetchall()
 
 
+async def kill_and_audit(folder, plan, workloads, tally):
+    """Returns the databases."""
+    for number, (phase, delay) in enumerate(plan):
+        with Life(folder, number) as life:
+            await live_and_die(life, workloads, phase, delay)
+            life.wait()
+            life.check_log()
+            tally[f"kills {phase}"] += 1
+            tally["suspects set aside"] += life.output.count("work:set_aside")
+            tally["kills that left a token log"] += (folder / "data" / TOKEN_LOG).exists()
+            tally["kills before the port opened"] += READY not in life.output
+    with Life(folder, len(plan)) as life:
+        await finish_and_audit(life, workloads)
+        assert life.stop() == 0, life.output
+        life.check_log()
+
+    files = list((folder / "data").rglob("*.db"))
+    assert [path for path in files if integrity_of(path) != [("ok",)]] == []
+    print(*(f"{count:>9,} {what}" for what, count in sorted(tally.items())), sep="\n")
+    print(f"{len(files):>9,} sound files")
+    return files
+
+
 async def test_a_killed_server_loses_nothing_that_a_client_saw(tmp_path):
     print(f"\nAGENTSRT_SEED={SEED} AGENTSRT_KILLS={KILLS}")
     random, tally = Random(SEED), Counter()
-    plan = plan_kills(random)
     writers = [Writer(f"busy-{number}", tally) for number in range(3)]
     workloads = [
         *writers,
@@ -92,24 +117,17 @@ async def test_a_killed_server_loses_nothing_that_a_client_saw(tmp_path):
         *(Chatter(tally, returns=returns) for returns in (True, True, True, False)),
     ]
 
-    for number, (phase, delay) in enumerate(plan):
-        with Life(tmp_path, number) as life:
-            await live_and_die(life, workloads, phase, delay)
-            life.wait()
-            life.check_log()
-            tally[f"kills {phase}"] += 1
-            tally["suspects set aside"] += life.output.count("work:set_aside")
-            tally["kills before the port opened"] += READY not in life.output
-    with Life(tmp_path, len(plan)) as life:
-        await finish_and_audit(life, workloads)
-        assert life.stop() == 0, life.output
-        life.check_log()
-
-    files = list((tmp_path / "data").rglob("*.db"))
-    assert [path for path in files if integrity_of(path) != [("ok",)]] == []
-    print(*(f"{count:>9,} {what}" for what, count in sorted(tally.items())), sep="\n")
-    print(f"{len(files):>9,} sound files")
+    files = await kill_and_audit(tmp_path, plan_kills(random), workloads, tally)
     assert len(files) > tally["agents created"]
     assert [sign for sign in SIGNS_OF_LOAD if not tally[sign]] == []
     for writer in writers:
         assert writer.acknowledged * PADDING_BYTES > CHECKPOINT_FRAMES * PAGE_BYTES
+
+
+async def test_a_busy_server_that_is_killed_loses_no_token_that_a_client_saw(tmp_path):
+    print(f"\nAGENTSRT_SEED={SEED} AGENTSRT_KILLS={KILLS}")
+    random, tally = Random(SEED), Counter()
+    chatters = [Chatter(tally, returns=True) for _ in range(2 * BUSY_STREAMS)]
+    plan = [(LOAD, random.uniform(*BUSY_DELAYS)) for _ in range(max(5, KILLS // 10))]
+    await kill_and_audit(tmp_path, plan, chatters, tally)
+    assert tally["kills that left a token log"] and tally["interrupted turns"]

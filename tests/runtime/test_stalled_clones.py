@@ -9,7 +9,7 @@ import trio
 
 from agentsrt.runtime.context import instance_of
 from agentsrt.runtime.errors import StorageFailureError
-from agentsrt.runtime.instance.batching import BUSY_STREAMS, MAX_DELAY
+from agentsrt.runtime.instance.batching import BUSY_STREAMS, MAX_DELAY, HeldTokens
 from agentsrt.runtime.instance.stalled_clones import RETRY_DELAY
 from support.clones import LARGE, Branch, contents, facet, fill, swap
 from support.probe import file_of, inside, real_node
@@ -159,7 +159,7 @@ async def test_a_retry_that_falls_due_while_tokens_share_a_commit_stops_nothing(
     def store_token(ctx):
         instance = instance_of(ctx)
         for number in range(BUSY_STREAMS):
-            instance.node.batching.defer(str(number), lambda: None)
+            instance.node.batching.defer(str(number), HeldTokens(instance))
         instance.output.is_token = True
         ctx.storage.kv.put("token", 1)
         instance.output.is_token = False

@@ -6,41 +6,11 @@ import json
 import pytest
 import trio
 
-from agentsrt import AIChatAgent, App, rpc, tool
+from agentsrt import AIChatAgent, App, tool
 from agentsrt.runtime.instance.batching import BUSY_STREAMS, MAX_DELAY, TICK
 from agentsrt.runtime.instance.output_gate import MAX_BATCH
+from support.busy_node import MID_STREAM, PAUSE, TEXT, TOKENS, Counting, crowd, resumed_from, steps
 from support.web_channel import Chatter, Tab, app_of, texts
-
-PAUSE = 0.02
-TOKENS = 30
-TEXT = "".join(f"{number} " for number in range(TOKENS))
-MID_STREAM = 10.5 * PAUSE
-
-resumed_from = {}
-
-
-class Counting(AIChatAgent):
-    async def on_chat_message(self, ctx):
-        stored = self.last_assistant_message().text if ctx.continuation else ""
-        resumed_from[self.name] = stored
-        for number in range(len(stored.split()), TOKENS):
-            await trio.sleep(PAUSE)
-            yield f"{number} "
-
-    @rpc
-    async def ping(self) -> None:
-        pass
-
-
-async def crowd(sim, count=BUSY_STREAMS):
-    chats = [await sim.chat(Counting, f"c{number}") for number in range(count)]
-    for chat in chats:
-        await chat.send("Count", wait=False)
-    return chats
-
-
-def steps(sim, kind, actor="Counting/c0"):
-    return [step for step in sim.trace if step.kind == kind and step.actor == actor]
 
 
 def token_times(sim, actor="Counting/c0"):

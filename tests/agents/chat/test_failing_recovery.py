@@ -45,9 +45,9 @@ def failing(monkeypatch):
             raise SqlError("SQL query failed: simulated")
         return run(self, statement, *rest)
 
-    def batch_unless_failing(self, table, statement, *rest):
-        is_failing = any(text in statement for text in texts)
-        return not is_failing and add_to_batch(self, table, statement, *rest)
+    def batch_unless_failing(self, table, batch, *rest):
+        is_failing = any(text in batch.statement for text in texts)
+        return not is_failing and add_to_batch(self, table, batch, *rest)
 
     monkeypatch.setattr(Database, "run_guarded", run_or_fail)
     monkeypatch.setattr(Database, "add_to_batch", batch_unless_failing)
