@@ -12,6 +12,8 @@ from agentsrt.runtime.settings import Settings
 
 PIECE_BYTES = 256 * 1024
 """A host copies what it is given, so a body goes to it in pieces."""
+BODY_IS_AT_HAND = "agentsrt.body_is_at_hand"
+"""Lets our own server send a response's head together with its body. Other hosts ignore it."""
 _MAX_LENGTH_DIGITS = 20
 
 
@@ -86,7 +88,7 @@ class MeteredResponse:
 
     async def send_whole(self, response: Response) -> None:
         """Keep no reference to the response, so that equal bodies can be in memory once."""
-        head = head_of(response)
+        head = {**head_of(response), BODY_IS_AT_HAND: True}
         with self.account.sending(bytes(response.body)) as body:
             del response
             if self.account.was_dropped:

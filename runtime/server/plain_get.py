@@ -1,6 +1,6 @@
 """A GET for an actor, such as a page's request for its chat, on a connection that we own.
 
-It has no body to read, so it needs none of the tasks and queues that Hypercorn gives a request.
+It has no body to read, so it needs none of the queues and timers that Hypercorn gives a request.
 """
 
 from email.utils import formatdate
@@ -12,6 +12,7 @@ from starlette.types import Message, Scope
 
 from agentsrt.runtime.diagnostics.logs import log_error
 from agentsrt.runtime.server.asgi import HandlerAsgi
+from agentsrt.runtime.server.metered import BODY_IS_AT_HAND
 from agentsrt.runtime.server.parser import RequestParser
 from agentsrt.runtime.server.wire import Wire
 
@@ -37,17 +38,20 @@ class PlainGet:
 
     async def answer(self, app: HandlerAsgi, scope: Scope) -> bool:
         """Returns whether the connection can take another request."""
-        parser = self._parser
-        parser.next_event()  # The request's end.
+        self._parser.next_event()  # The request's end.
+        # In a task of its own, or context variables that the app sets would reach the next request.
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._run, app, scope)
+        return self._parser.our_state is self._parser.their_state is h11.DONE
+
+    async def _run(self, app: HandlerAsgi, scope: Scope) -> None:
         try:
             await app(scope, self._receive, self._send)
         except Exception as error:
             log_error("server:error", error)
-        if parser.our_state is h11.SEND_RESPONSE:
+        if self._parser.our_state is h11.SEND_RESPONSE:
             failure = Response(status_code=500, headers={"connection": "close"})
             await failure(scope, self._receive, self._send)
-        await trio.lowlevel.checkpoint()  # More requests may have come, and may all be refused.
-        return parser.our_state is parser.their_state is h11.DONE
 
     async def _receive(self) -> Message:
         if not self._is_request_read:
@@ -65,8 +69,8 @@ class PlainGet:
             head = h11.Response(status_code=message["status"], headers=headers)
             self._has_body = head.status_code not in _STATUSES_WITHOUT_BODY
             self._unsent_head = self._parser.send(head)
-            if not any(name == b"content-length" for name, _ in head.headers):
-                await self._write(b"")  # A stream's first chunk may be long in coming.
+            if not message.get(BODY_IS_AT_HAND):
+                await self._write(b"")
             return
         body = message.get("body") if self._has_body else None
         data = self._parser.send(h11.Data(body)) if body else b""

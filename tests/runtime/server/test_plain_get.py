@@ -1,11 +1,14 @@
 """An actor's GETs bypass Hypercorn. A client must not be able to tell."""
 
+from contextvars import ContextVar
+
 import h11
 import pytest
-from starlette.responses import FileResponse, Response
+import trio
+from starlette.responses import FileResponse, Response, StreamingResponse
 
 from agentsrt.runtime.actor import Actor
-from support.loopback import TEXT, UPGRADE, frame, serving
+from support.loopback import TEXT, UPGRADE, OneActorSite, frame, serving
 
 GET = b"GET %s HTTP/1.1\r\nHost: test\r\n%s\r\n"
 POST = b"POST /actor HTTP/1.1\r\nHost: test\r\nContent-Length: 4\r\n\r\nbody"
@@ -60,6 +63,42 @@ async def test_requests_that_are_sent_together_are_answered_in_order():
         responses = (await client.rest()).split(b"HTTP/1.1 ")[1:]
     bodies = [each.partition(b"\r\n\r\n")[2] for each in responses]
     assert bodies == [b"not you", b"not you", b"body", b"own"]
+
+
+async def test_what_one_request_sets_in_its_context_does_not_reach_the_next(monkeypatch):
+    user, seen = ContextVar("user", default=None), []
+
+    def is_for_actor(site, scope):
+        async def fetch(request):
+            seen.append(user.get())
+            user.set("ada")
+            return Response()
+
+        site.fetch = fetch
+        return True
+
+    monkeypatch.setattr(OneActorSite, "is_for_actor", is_for_actor)
+    async with serving() as server:
+        client = await server.connect(GET % (b"/", b"") * 2 + POST + GET % (b"/", CLOSE))
+        await client.rest()
+    assert seen == [None] * 4
+
+
+async def test_a_streams_head_does_not_wait_for_its_first_chunk():
+    async def late():
+        await trio.sleep_forever()
+        yield b"late"
+
+    def waiting(journal):
+        class Waiting(Actor):
+            async def fetch(self, request):
+                return StreamingResponse(late(), headers={"content-length": "4"})
+
+        return Waiting
+
+    async with serving(waiting) as server:
+        client = await server.connect(GET % (b"/actor", b""))
+        assert (await client.head()).startswith(b"HTTP/1.1 200")
 
 
 async def test_a_connection_that_has_made_a_get_can_become_a_socket():
