@@ -66,7 +66,8 @@ class Conversations:
             raise InvalidNameError(
                 f"A conversation's id is a text of 1 to {MAX_ID_LENGTH} characters."
             )
-        return self._open.get(id) or self._load(id)
+        # As a plain `str`, since a subclass of the app's could not be stored.
+        return self._open.get(id) or self._load(str.__str__(id))
 
     def watch(self, listener_for: Callable[[Conversation], Listener]) -> None:
         """For a part that is made late: it hears of those that are open already too."""

@@ -58,6 +58,7 @@ class Repair:
                 continue
             if (fault := fault_in(stopped.copy)) is None:
                 is_blank = fill_if_blank(stopped.copy)
+                stopped.take_in_tokens(actor.hex)
                 self._install(actor)
                 return not is_blank
             break

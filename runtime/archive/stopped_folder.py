@@ -118,6 +118,16 @@ class StoppedFolder:
             label = label_in(connection)
         self.actors[actor.hex] = replace(self.actors[actor.hex], wake_at=wake_at, label=label)
 
+    def take_in_tokens(self, actor_hex: str) -> None:
+        """Give `copy` the tokens that only the token log has."""
+        self._tokens.load()
+        if self._tokens.holds_rows_of(actor_hex):
+            with connect(self.copy) as connection:
+                connection.pragma("journal_mode", "off")  # A scratch copy's log is never folded in.
+                self._tokens.replay(actor_hex, connection)
+                connection.pragma("journal_mode", "wal")
+            self._tokens.report()
+
     def _identify(self, actor_hex: str) -> None:
         self._read(actor_hex, "An agent that is not listed", is_expected=False)
         with connect(self.copy) as connection:
@@ -141,13 +151,7 @@ class StoppedFolder:
             cure = "" if "Upgrade" in fault else " Run `agentsrt repair` to restore or discard it."
             raise UnreadableStorageError(f"{who} ({path}) cannot be read: {fault}.{cure}")
         fill_if_blank(self.copy)
-        self._tokens.load()
-        if self._tokens.holds_rows_of(actor_hex):
-            with connect(self.copy) as connection:
-                connection.pragma("journal_mode", "off")  # A scratch copy's log is never folded in.
-                self._tokens.replay(actor_hex, connection)
-                connection.pragma("journal_mode", "wal")
-            self._tokens.report()
+        self.take_in_tokens(actor_hex)
 
 
 class NewerFolderError(DataFolderError):

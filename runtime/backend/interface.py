@@ -25,7 +25,7 @@ HISTORY_FORMAT = 3
 """Of an actor's file for as long as it has a history, or work that a restore holds back."""
 
 TOKEN_LOG_FORMAT = NEWEST_FORMAT = 4
-"""Of a token log, and of its folder's catalogue from the log's first use until a clean stop."""
+"""Of a token log, and of its folder's catalogue from then until a stop leaves no such log."""
 
 AT_ONCE = 0.0
 """The wake time of an actor that is due whatever the clock says."""

@@ -45,6 +45,6 @@ class LocalSharedLog:
             await trio.sleep(TIDY_INTERVAL)
             try:
                 await self._disk.run(self._tokens.tidy)
-            except OSError as error:
+            except Exception as error:  # No fault of the log's may end the node.
                 log(logging.ERROR, "tokens:not_tidied", reason=str(error))
             self._tokens.report()

@@ -137,11 +137,8 @@ class Shelf:
 
     def remove(self, actor_ids: list[str]) -> None:
         self.history.erase(actor_ids)
-        try:
+        with suppress(OSError):  # Deleting is the way to make room. Tidying the log is retried.
             self.tokens.erase(actor_ids)
-        except OSError as error:  # Deleting is the way to make room. The log is tidied after it.
-            if not is_refused_write(error):
-                raise
         for name in map(file_name, actor_ids):
             self._disk.remove(f"{name}-wal")
             self._disk.remove(name)

@@ -133,7 +133,7 @@ class Sweeper:
         except OSError as error:
             return log(logging.ERROR, "storage:survey_failed", reason=str(error))
         if left:
-            reason = "These -wal files could not be folded in. Keep them with their .db files."
+            reason = "Some logs could not be folded in. Keep the -wal files and tokens.log."
             log(logging.WARNING, "storage:logs_left", count=left, reason=reason)
 
     def _scan(self) -> tuple[list[str], list[str]]:

@@ -15,7 +15,6 @@ from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-import apsw
 import trio
 
 from agentsrt.runtime.backend.interface import SharedLog
@@ -87,7 +86,7 @@ class Batching:
         was_failing, self._is_failing = self._is_failing, False
         try:
             await self.shared_log.sync()
-        except (OSError, apsw.Error) as error:
+        except Exception as error:  # No fault of the log's may end the node.
             self._is_failing = True
             if not was_failing:
                 reason = f"Each agent commits its own tokens until the log works again: {error}"

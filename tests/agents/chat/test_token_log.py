@@ -7,8 +7,10 @@ import pytest
 import trio
 from upgrade.releases import command_of
 
-from agentsrt import App, Settings, open_runtime
+from agentsrt import App, Message, Settings, open_runtime
+from agentsrt.runtime.archive.stopped_folder import copy_whole
 from agentsrt.runtime.backend.interface import NEWEST_FORMAT
+from agentsrt.runtime.backend.losses import MARK_BYTES
 from agentsrt.runtime.backend.shared_log import TIDY_INTERVAL
 from agentsrt.runtime.backend.token_log import FILE_NAME
 from agentsrt.runtime.diagnostics.inspection import look
@@ -120,6 +122,33 @@ async def test_a_destroyed_agent_leaves_no_trace_in_the_log(sim):
     await assert_whole(sim, others)
 
 
+async def test_agents_are_destroyed_and_woken_while_the_log_fails(sim):
+    _, *others = await mid_stream(sim)
+    drive_of(sim).fails = lambda operation, name: name.startswith(FILE_NAME)
+    await sim.run_inside(first := sim.id_of(Counting, "c0"), lambda agent: agent.destroy())
+    await (await sim.chat(Counting, "new")).call("ping")
+    assert sim.sql(first, "SELECT 1 FROM sqlite_schema WHERE name = 'agentsrt_messages'") == []
+    assert sim.notices == []
+    drive_of(sim).fails = lambda operation, name: False
+    await assert_whole(sim, others)
+    await sim.advance(TIDY_INTERVAL)
+    assert FILE_NAME not in drive_of(sim).synced_names
+
+
+async def test_a_conversations_id_may_be_of_a_subclass_of_str(sim):
+    class Id(str):
+        pass
+
+    def ask(agent):
+        agent.conversation(Id("side")).enqueue([Message.user("Count")])
+
+    chats = await mid_stream(sim)
+    await sim.run_inside(other := sim.id_of(Counting, "other"), ask)
+    await assert_whole(sim, chats)
+    last = await sim.run_inside(other, lambda agent: agent.conversation("side").messages[-1].text)
+    assert last == TEXT
+
+
 async def test_with_history_every_token_is_in_a_commit(sim):
     sim.start(App(Counting, settings=Settings(keep_history=60)))
     await assert_whole(sim, await crowd(sim))
@@ -160,6 +189,19 @@ def test_an_export_of_a_killed_folder_has_the_logged_tokens(tmp_path, killed):
 def test_a_rebuilt_catalogue_keeps_the_logged_tokens(tmp_path, killed):
     (tmp_path / "data" / "node.db").unlink()
     assert run(tmp_path, "repair", "--data", "data", "--rebuild")[0] == 0
+    resume(tmp_path / "data", len(killed))
+    assert_resumed_after(killed)
+
+
+def test_a_file_that_repair_accepts_gets_its_logged_tokens(tmp_path, killed):
+    """Its own log is lost just after all of it was folded in."""
+    for path in (tmp_path / "data" / "actors").glob("*.db"):
+        copy_whole(path, tmp_path / "folded")
+        path.write_bytes((tmp_path / "folded").read_bytes() + bytes(MARK_BYTES))
+        path.with_name(f"{path.name}-wal").unlink()
+    names = [f"Counting/c{number}" for number in range(len(killed))]
+    code, output = run(tmp_path, "repair", "--data", "data", "--accept", *names)
+    assert code == 0, output
     resume(tmp_path / "data", len(killed))
     assert_resumed_after(killed)
 
