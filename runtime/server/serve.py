@@ -141,19 +141,18 @@ class _Server:
         return self._traffic.clients.visit_from(peer)
 
     async def _dispatch(self, wire: Wire, visit: Visit | None) -> None:
-        handler, patience = self._handler, self._handler.settings.slow_reader_timeout
+        handler = self._handler
+        patience = handler.settings.slow_reader_timeout
         if visit is not None and not visit.has_place:
             patience = min(patience, SURPLUS_TIMEOUT)
         try:
             head = await self._next_request(wire, visit, patience)
-            while (
-                head is not None and is_plain_get(head.scope) and handler.is_for_actor(head.scope)
-            ):
+            while head and is_plain_get(head.scope) and handler.is_for_actor(head.scope):
                 wire.skip(head.size)
                 app = HandlerAsgi(handler, self._traffic, visit, wire.cut)
                 if not await PlainGet(wire, head.parser).answer(app, head.scope):
                     return await wire.linger()
-                del head
+                del head  # An idle connection would keep the request in memory.
                 head = await self._next_request(wire, visit, KEEP_ALIVE_TIMEOUT)
         except EOFError:
             return

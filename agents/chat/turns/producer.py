@@ -19,7 +19,6 @@ from agentsrt.runtime.context import part_of
 ITEMS_PER_PAUSE = 128
 PAUSES_PER_SYNC = 16
 _STEP_ENDS = ("text-end", "tool-approval-request", "finish-step", "finish")
-_STEP_ENDING = len(_STEP_ENDS)
 
 
 class Stalled(Exception):
@@ -62,9 +61,8 @@ async def _feed(
         async for item in items:
             count += 1
             # Not just before the end of a step, which belongs in the commit that ends the turn.
-            if count >= next_pause and (
-                count >= next_pause + _STEP_ENDING or not _ends_a_step(item)
-            ):
+            overdue = count - next_pause
+            if overdue >= 0 and (overdue >= len(_STEP_ENDS) or not _ends_a_step(item)):
                 next_pause, pauses = count + ITEMS_PER_PAUSE, pauses + 1
                 watchdog.deadline = math.inf
                 await (trio.sleep(0) if pauses % PAUSES_PER_SYNC else store.ctx.storage.sync())
