@@ -109,8 +109,11 @@ class CountingModel:
 
 
 class Talker(AIChatAgent):
-    # However often a turn is hit, it has to complete.
-    chat_recovery = ChatRecovery(max_interrupted_attempts=1_000_000)
+    # However often and for however long a turn is hit, it has to complete. One that was killed
+    # during its trial waits a second for the next, and few lives here last that long.
+    chat_recovery = ChatRecovery(
+        max_interrupted_attempts=1_000_000, max_attempts=1_000_000, no_progress_timeout=1_000_000
+    )
 
     @tool
     async def charge(self, turn: str) -> str:
