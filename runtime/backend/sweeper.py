@@ -185,7 +185,7 @@ class Sweeper:
             self._on_relisted()
 
     def _fold(self, actor: ActorId) -> bool:
-        """Returns whether it had a log, and has nothing to keep."""
+        """Returns whether it had a log, is whole now, and has nothing to keep."""
         has_log = self._disk.exists(f"{file_name(actor.hex)}-wal")
         if not has_log and not self._shelf.tokens.holds_rows_of(actor.hex):
             return False
@@ -194,14 +194,17 @@ class Sweeper:
             is_empty = has_nothing_to_keep(file)
             if not is_empty:
                 erase_deleted(file)
-            self._shelf.fold(actor, file)
+            is_whole = self._shelf.fold(actor, file)
         except BaseException:
             self._shelf.abandon(actor.hex, file)
             raise
-        return is_empty
+        return is_whole and is_empty
 
     def _identify(self, actor_hex: str) -> ActorId | None:
-        """`None` for what a creation that was cut short has left, which is removed."""
+        """`None` for what a creation that was cut short has left, which is removed.
+
+        Only a whole file is: a kill between removing a log and its database would look like a loss.
+        """
         name = file_name(actor_hex)
         if not is_unfinished(self._disk, name):
             file = self._shelf.open_by_id(actor_hex, None, listed=False)
@@ -210,6 +213,8 @@ class Sweeper:
                     if (actor := name_in(file.connection, actor_hex)) is None:
                         raise unlisted(self._disk.describe(name))
                     return actor
+                if self._is_surveyed and not file.put_away(may_grow=not self._shelf.room.is_short):
+                    return None
             finally:
                 file.close()
         if not self._is_surveyed:
